@@ -1,0 +1,70 @@
+// Package csiargs turns the string maps and capabilities of CSI requests into checked types. It holds what
+// the controller and the node both read, with each encoder beside its decoder.
+package csiargs
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+)
+
+// The filesystems that Lunar makes and mounts.
+const (
+	Ext4 = "ext4"
+	XFS  = "xfs"
+)
+
+// Access is how a volume is to be used.
+type Access struct {
+	Block bool
+	// FSType is Ext4, XFS, or empty for whichever the volume holds.
+	FSType     string
+	MountFlags []string
+	ReadOnly   bool
+	MultiNode  bool
+	// MultiTarget allows more than one pod on a node.
+	MultiTarget bool
+}
+
+// ParseAccess reads a capability, and refuses one that no Lunar volume can meet.
+func ParseAccess(capability *csi.VolumeCapability) (Access, error) {
+	var access Access
+	switch {
+	case capability == nil:
+		return Access{}, errors.New("the volume capability is missing")
+	case capability.GetBlock() != nil:
+		access.Block = true
+	case capability.GetMount() != nil:
+		access.FSType = strings.ToLower(strings.TrimSpace(capability.GetMount().GetFsType()))
+		access.MountFlags = capability.GetMount().GetMountFlags()
+		if access.FSType != "" && access.FSType != Ext4 && access.FSType != XFS {
+			return Access{}, fmt.Errorf("filesystem %q is not supported: use ext4 or xfs", access.FSType)
+		}
+	default:
+		return Access{}, errors.New("the volume capability is neither block nor mount")
+	}
+
+	switch mode := capability.GetAccessMode().GetMode(); mode {
+	case csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER:
+	case csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER:
+		access.MultiTarget = true
+	case csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY:
+		access.ReadOnly = true
+	case csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY:
+		access.ReadOnly, access.MultiNode, access.MultiTarget = true, true, true
+	case csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER:
+		if !access.Block {
+			return Access{}, errors.New("a filesystem written from several nodes would be corrupted: " +
+				"use ReadWriteOnce, or volumeMode Block with ReadWriteMany")
+		}
+		access.MultiNode, access.MultiTarget = true, true
+	default:
+		return Access{}, fmt.Errorf("access mode %s is not supported", mode)
+	}
+	return access, nil
+}
+
+// MultiWriter reports whether several nodes may write at once.
+func (a Access) MultiWriter() bool { return a.MultiNode && !a.ReadOnly }

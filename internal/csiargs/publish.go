@@ -1,0 +1,131 @@
+package csiargs
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/lunar-csi/lunar/internal/ids"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const (
+	keyTarget   = "target"
+	keyPortals  = "portals"
+	keyLUN      = "lun"
+	keyWWID     = "wwid"
+	keyGrant    = "grant"
+	keySize     = "sizeBytes"
+	keyReadOnly = "readOnly"
+	keyFile     = "file"
+	anyLUN      = "any"
+	maxLUN      = 16383
+)
+
+var (
+	wwidFormat = regexp.MustCompile(`^[23][0-9a-f]{16,32}$`)
+	dnsName    = regexp.MustCompile(`^[A-Za-z0-9]([-A-Za-z0-9.]{0,251}[A-Za-z0-9.])?$`)
+)
+
+// PublishContext is what the controller tells the node at each attach. Kubernetes stores it in clear, so it
+// carries CHAP credentials only when the array chose them and there is no Secret to hold them.
+type PublishContext struct {
+	array.Attachment
+	SizeBytes int64
+	ReadOnly  bool
+}
+
+// Encode returns the CSI publish context.
+func (c PublishContext) Encode() map[string]string {
+	values := map[string]string{keyVersion: contextVersion, keySize: strconv.FormatInt(c.SizeBytes, 10)}
+	set := func(key, value string) {
+		if value != "" {
+			values[key] = value
+		}
+	}
+	set(keyGrant, c.GrantID)
+	if c.ReadOnly {
+		values[keyReadOnly] = "true"
+	}
+	if c.File != "" {
+		values[keyFile] = c.File
+		return values
+	}
+	set(keyTarget, c.Target)
+	set(keyPortals, strings.Join(c.Portals, ","))
+	set(keyWWID, c.WWID)
+	set(keyCHAPUser, c.CHAP.User)
+	set(keyCHAPPassword, c.CHAP.Password)
+	values[keyLUN] = strconv.Itoa(c.LUN)
+	if c.LUN == array.AnyLUN {
+		values[keyLUN] = anyLUN
+	}
+	return values
+}
+
+// ParsePublishContext is the inverse of Encode.
+func ParsePublishContext(values map[string]string) (PublishContext, error) {
+	if len(values) == 0 {
+		return PublishContext{}, errors.New("the publish context is missing: the controller must publish the volume to this node first")
+	}
+	if err := checkVersion("publish context", values); err != nil {
+		return PublishContext{}, err
+	}
+	c := PublishContext{ReadOnly: values[keyReadOnly] == "true"}
+	c.GrantID, c.File = values[keyGrant], values[keyFile]
+	var err error
+	if c.SizeBytes, err = strconv.ParseInt(values[keySize], 10, 64); err != nil || c.SizeBytes <= 0 {
+		return PublishContext{}, fmt.Errorf("publish context: %s is %q: want a positive number", keySize, values[keySize])
+	}
+	if c.File == "" {
+		err = c.parseISCSI(values)
+	} else if !filepath.IsAbs(c.File) {
+		err = fmt.Errorf("%s is %q: want an absolute path", keyFile, c.File)
+	}
+	if err != nil {
+		return PublishContext{}, fmt.Errorf("publish context: %w", err)
+	}
+	return c, nil
+}
+
+func (c *PublishContext) parseISCSI(values map[string]string) (err error) {
+	c.Target, c.WWID = values[keyTarget], values[keyWWID]
+	if err := ids.CheckISCSIName(c.Target); err != nil {
+		return fmt.Errorf("%s: %w", keyTarget, err)
+	}
+	if c.Portals = strings.Split(values[keyPortals], ","); len(c.Portals) > MaxPaths {
+		return fmt.Errorf("there are %d portals, and the most is %d: narrow them with portalNetworks", len(c.Portals), MaxPaths)
+	}
+	for _, portal := range c.Portals {
+		if err := CheckPortal(portal); err != nil {
+			return err
+		}
+	}
+	if values[keyLUN] == anyLUN {
+		c.LUN = array.AnyLUN
+	} else if c.LUN, err = strconv.Atoi(values[keyLUN]); err != nil || c.LUN < 0 || c.LUN > maxLUN {
+		return fmt.Errorf("%s is %q: want a number from 0 to %d", keyLUN, values[keyLUN], maxLUN)
+	}
+	if !wwidFormat.MatchString(c.WWID) && (c.WWID != "" || c.LUN != array.AnyLUN) {
+		return fmt.Errorf("%s is %q: want 2 or 3, then 16 to 32 lower-case hex digits", keyWWID, c.WWID)
+	}
+	c.CHAP, err = ParseCHAP(values)
+	return err
+}
+
+// CheckPortal refuses what is not host:port, with an IP address or a DNS name as the host.
+func CheckPortal(portal string) error {
+	host, port, splitErr := net.SplitHostPort(portal)
+	number, portErr := strconv.ParseUint(port, 10, 16)
+	addr, addrErr := netip.ParseAddr(host)
+	validHost := addrErr == nil && addr.Zone() == "" || dnsName.MatchString(host)
+	if splitErr != nil || portErr != nil || number == 0 || !validHost {
+		return fmt.Errorf("portal %q is not like 192.0.2.1:3260, [2001:db8::1]:3260 or san.example.com:3260", portal)
+	}
+	return nil
+}
