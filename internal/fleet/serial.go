@@ -1,0 +1,74 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// ErrWrongArray is an array other than the one that its name stands for.
+var ErrWrongArray = errors.New("wrong array")
+
+// Array is a configured array. Call Verify before using its Backend, and Doubt after an outage.
+type Array struct {
+	Config
+
+	serials *serials
+	// A proof holds while proven is one ahead of doubts, so one that overlapped an outage does not count.
+	doubts, proven atomic.Uint64
+}
+
+// Verify proves the array's identity, unless that was done since the last reload and the last Doubt.
+func (a *Array) Verify(ctx context.Context) error {
+	if a.proven.Load() == a.doubts.Load()+1 {
+		return nil
+	}
+	return a.VerifyNow(ctx)
+}
+
+// VerifyNow asks the array for its serial, and compares it with the configured one and with the first that
+// was seen under this name. No error of it matches array.ErrNotFound.
+func (a *Array) VerifyNow(ctx context.Context) error {
+	doubts := a.doubts.Load()
+	if err := a.compareSerial(ctx); err != nil {
+		a.Doubt()
+		return err
+	}
+	a.proven.Store(doubts + 1)
+	return nil
+}
+
+// Doubt makes the next Verify ask again: what answers after an outage may be another array.
+func (a *Array) Doubt() { a.doubts.Add(1) }
+
+func (a *Array) compareSerial(ctx context.Context) error {
+	serial, err := a.Backend.Serial(ctx)
+	switch {
+	case errors.Is(err, array.ErrDenied):
+		return fmt.Errorf("read its serial: %w", err)
+	case err != nil:
+		return array.Errorf(array.ErrUnavailable, "read its serial: %s", err.Error())
+	case serial == "":
+		return array.Errorf(array.ErrUnavailable, "it reports no serial")
+	case a.Serial != "" && serial != a.Serial:
+		return array.Errorf(ErrWrongArray, "it has serial %q, and the config wants %q: correct its address or its serial", serial, a.Serial)
+	}
+	if first := a.serials.remember(a.Name, serial); first != serial {
+		return array.Errorf(ErrWrongArray, "it has serial %q, and had %q before: point the name back at the array "+
+			"that holds its volumes, and give a new array a new name", serial, first)
+	}
+	return nil
+}
+
+// serials outlives reloads, also those that drop a name for a while.
+type serials struct{ byName sync.Map }
+
+func (s *serials) remember(name, serial string) (first string) {
+	stored, _ := s.byName.LoadOrStore(name, serial)
+	first, _ = stored.(string)
+	return first
+}
