@@ -1,0 +1,125 @@
+package rest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const (
+	loginTimeout = 30 * time.Second
+	// Arrays lock an account after a few bad logins, so a refused password rests until it changes or for
+	// this long, in case the fault was on the array's side.
+	refusedPasswordRest = 30 * time.Minute
+	// Arrays cap their sessions, so a 401 that a new token did not cure causes no login for this long.
+	renewalRest = time.Minute
+)
+
+// LoginFunc trades a password for a token, through a client that sends no credentials of its own.
+// A refused password is array.ErrDenied.
+type LoginFunc func(ctx context.Context, anonymous *Client, user, password string) (token string, err error)
+
+// Session logs in when first needed and sends the token in a header. When the token expires or the files
+// change, it logs in again, once for all callers.
+func Session(userFile, passwordFile, header string, login LoginFunc) Auth {
+	return &session{accountFiles: accountFiles{credentialFile(userFile), credentialFile(passwordFile)}, header: header, login: login}
+}
+
+type session struct {
+	accountFiles
+	header string
+	login  LoginFunc
+	flight singleflight.Group
+
+	mu   sync.Mutex
+	last loginResult
+}
+
+type loginResult struct {
+	account account
+	token   string
+	refusal error
+	// restUntil holds off the next login with this account.
+	restUntil time.Time
+}
+
+func (s *session) credential(ctx context.Context, client *Client) (credential, error) {
+	// The login outlives an impatient caller, since others may be waiting for it.
+	result := s.flight.DoChan("", func() (any, error) { return s.token(context.WithoutCancel(ctx), client) })
+	select {
+	case r := <-result:
+		if r.Err != nil {
+			return credential{}, r.Err
+		}
+		token := r.Val.(string)
+		return credential{header: s.header, value: token, secrets: []string{token}}, nil
+	case <-ctx.Done():
+		return credential{}, array.Errorf(array.ErrUnavailable, "log in: %w", ctx.Err())
+	}
+}
+
+func (s *session) token(ctx context.Context, client *Client) (string, error) {
+	account, err := s.read()
+	if err != nil {
+		return "", err
+	}
+	s.mu.Lock()
+	last := s.last
+	s.mu.Unlock()
+	if last.account == account && (last.token != "" || time.Now().Before(last.restUntil)) {
+		return last.token, last.refusal
+	}
+
+	next := loginResult{account: account}
+	if next.token, err = s.logIn(ctx, client, account); errors.Is(err, array.ErrDenied) {
+		next.refusal, next.restUntil = err, time.Now().Add(refusedPasswordRest)
+	}
+	s.mu.Lock()
+	s.last = next
+	s.mu.Unlock()
+	return next.token, err
+}
+
+func (s *session) logIn(ctx context.Context, client *Client, account account) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, loginTimeout)
+	defer cancel()
+	// Its own slot keeps a login from queueing behind slow requests.
+	anonymous := &Client{base: client.base, options: client.options, slots: newSlots(1)}
+	anonymous.options.Auth = noAuth{}
+	token, err := s.login(ctx, anonymous, account.user, account.password)
+	if err == nil && token != "" {
+		return token, nil
+	}
+	if err == nil {
+		err = errors.New("the reply holds no token")
+	}
+	// Any other kind, such as not found, would be taken for the answer to the caller's own request.
+	kind := array.ErrUnavailable
+	if errors.Is(err, array.ErrDenied) {
+		kind = array.ErrDenied
+	}
+	cause := redact(fmt.Errorf("log in with the password in %s: %w", s.password.path, err), []string{account.password})
+	return "", array.Errorf(kind, "%s", cause.Error())
+}
+
+func (s *session) refused(cred credential, renewed bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.last.token != cred.value:
+		return !renewed
+	case renewed:
+		s.last.restUntil = time.Now().Add(renewalRest)
+		return false
+	case time.Now().Before(s.last.restUntil):
+		return false
+	}
+	s.last.token = ""
+	return true
+}
