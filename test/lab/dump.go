@@ -1,0 +1,35 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"testing"
+	"time"
+)
+
+const dumpTimeout = 20 * time.Second
+
+// DumpOnFailure adds Dump to the test's output if it fails.
+func (l *Lab) DumpOnFailure(t testing.TB) {
+	t.Cleanup(func() {
+		if t.Failed() {
+			l.Dump(context.Background(), t.Output())
+		}
+	})
+}
+
+// Dump writes the end of each machine's console, kernel log and daemon logs.
+func (l *Lab) Dump(ctx context.Context, w io.Writer) {
+	for _, vm := range l.VMs() {
+		fmt.Fprintf(w, "===== %s: console\n%s\n", vm.Name, vm.process().Tail(30))
+		logs, err := vm.Exec(ctx, Command{
+			Argv:    Shell(`dmesg | tail -n 40; tail -v -n 40 "$1"/*.log`, logDir),
+			Timeout: dumpTimeout,
+		})
+		fmt.Fprintf(w, "===== %s: dmesg and daemons\n%s\n", vm.Name, logs)
+		if err != nil {
+			fmt.Fprintln(w, err)
+		}
+	}
+}
