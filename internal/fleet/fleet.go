@@ -4,6 +4,7 @@ package fleet
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 
 	"github.com/lunar-csi/lunar/internal/ids"
 	"github.com/lunar-csi/lunar/pkg/array"
@@ -43,13 +44,25 @@ func New(cluster string, configs []Config, previous *Fleet) (*Fleet, error) {
 		if _, taken := f.Lookup(config.Name); taken {
 			return nil, fmt.Errorf("two arrays are named %s", config.Name)
 		}
-		if most := config.Backend.Traits().MaxNameLength; most < ids.ShortestName(cluster) {
-			return nil, fmt.Errorf("array %s allows names of %d characters: shorten cluster %q by %d",
-				config.Name, most, cluster, ids.ShortestName(cluster)-most)
+		if err := checkLengths(cluster, config); err != nil {
+			return nil, err
 		}
 		f.arrays = append(f.arrays, &Array{Config: config, serials: f.serials})
 	}
 	return f, nil
+}
+
+// checkLengths makes sure, before anything is created, that every name and ID will fit.
+func checkLengths(cluster string, config Config) error {
+	traits := config.Backend.Traits()
+	if excess := ids.ShortestName(cluster) - traits.MaxNameLength; excess > 0 {
+		return fmt.Errorf("array %s allows names of %d characters: shorten cluster %q by %d",
+			config.Name, traits.MaxNameLength, cluster, excess)
+	}
+	if excess := len(ids.ID{Array: config.Name}.String()) + traits.MaxHandleLength - ids.MaxIDLength; excess > 0 {
+		return fmt.Errorf("array %s would have volume IDs over %d bytes: shorten its name by %d", config.Name, ids.MaxIDLength, excess)
+	}
+	return nil
 }
 
 // Cluster returns the name that marks what this cluster owns.
@@ -66,4 +79,13 @@ func (f *Fleet) Lookup(name string) (*Array, bool) {
 		}
 	}
 	return nil, false
+}
+
+// Names lists arrays for a message.
+func Names(arrays []*Array) string {
+	names := make([]string, len(arrays))
+	for i, a := range arrays {
+		names[i] = a.Name
+	}
+	return strings.Join(names, ", ")
 }

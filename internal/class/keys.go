@@ -1,0 +1,118 @@
+package class
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/lunar-csi/lunar/internal/fleet"
+)
+
+const (
+	kubernetesPrefix = "csi.storage.k8s.io/"
+	// maxBytes is the CSI spec's bound on a map.
+	maxBytes = 4 << 10
+)
+
+func checkSize(classes ...map[string]string) error {
+	for _, values := range classes {
+		size := 0
+		for key, value := range values {
+			size += len(key) + len(value)
+		}
+		if size > maxBytes {
+			return fmt.Errorf("the parameters take %d bytes: the most is %d", size, maxBytes)
+		}
+	}
+	return nil
+}
+
+// ownKeys returns a copy without the keys that Kubernetes adds.
+func ownKeys(values map[string]string) map[string]string {
+	own := map[string]string{}
+	for key, value := range values {
+		if !strings.HasPrefix(key, kubernetesPrefix) {
+			own[key] = value
+		}
+	}
+	return own
+}
+
+func pick(values map[string]string, keys []string) map[string]string {
+	picked := map[string]string{}
+	for _, key := range keys {
+		if value, ok := values[key]; ok {
+			picked[key] = value
+		}
+	}
+	return picked
+}
+
+// arraysThatTake narrows arrays to those that know every key. Where none is left, it says why.
+func arraysThatTake(arrays []*fleet.Array, parameters, mutable map[string]string) ([]*fleet.Array, error) {
+	var taking []*fleet.Array
+	var allKeys, allMutableKeys []string
+	for _, a := range arrays {
+		traits := a.Backend.Traits()
+		keys := slices.Concat(commonKeys, traits.Parameters, traits.MutableParameters)
+		_, lacksKey := firstUnknown(parameters, keys)
+		_, lacksMutableKey := firstUnknown(mutable, traits.MutableParameters)
+		if !lacksKey && !lacksMutableKey {
+			taking = append(taking, a)
+		}
+		allKeys, allMutableKeys = append(allKeys, keys...), append(allMutableKeys, traits.MutableParameters...)
+	}
+	if len(taking) > 0 {
+		return taking, nil
+	}
+	names := fleet.Names(arrays)
+	if key, found := firstUnknown(parameters, allKeys); found {
+		return nil, fmt.Errorf("unknown parameter %.64q for array %s: %s", key, names, advice(key, allKeys))
+	}
+	if key, found := firstUnknown(mutable, allMutableKeys); found {
+		return nil, fmt.Errorf("unknown mutable parameter %.64q for array %s: %s", key, names, advice(key, allMutableKeys))
+	}
+	return nil, fmt.Errorf("no one array of %s takes all these parameters: keep to those of one type of array", names)
+}
+
+func firstUnknown(values map[string]string, known []string) (key string, found bool) {
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		if !slices.Contains(known, key) {
+			return key, true
+		}
+	}
+	return "", false
+}
+
+func advice(key string, known []string) string {
+	key = strings.ToLower(key)
+	switch {
+	case key == "fstype":
+		return "write it as " + kubernetesPrefix + "fstype in the StorageClass"
+	case len(known) == 0:
+		return "it cannot modify volumes"
+	}
+	nearest := slices.MinFunc(known, func(a, b string) int {
+		return editDistance(key, strings.ToLower(a)) - editDistance(key, strings.ToLower(b))
+	})
+	return fmt.Sprintf("the nearest valid one is %q", nearest)
+}
+
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

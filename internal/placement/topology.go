@@ -1,0 +1,51 @@
+// Package placement decides where a volume goes and how large it is, without contacting any array.
+package placement
+
+import (
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/lunar-csi/lunar/internal/fleet"
+)
+
+// Order returns the arrays that meet the requirement: first by preferred topology, then by requisite, then
+// as given. The same request always gets the same order, so a retry goes where the first try went.
+func Order(arrays []*fleet.Array, requirement *csi.TopologyRequirement) []*fleet.Array {
+	requisite := requirement.GetRequisite()
+	wanted := slices.Concat(requirement.GetPreferred(), requisite)
+	rank := map[*fleet.Array]int{}
+	var ordered []*fleet.Array
+	for _, a := range arrays {
+		if len(requisite) == 0 || firstReaching(requisite, a) < len(requisite) {
+			ordered, rank[a] = append(ordered, a), firstReaching(wanted, a)
+		}
+	}
+	slices.SortStableFunc(ordered, func(a, b *fleet.Array) int { return rank[a] - rank[b] })
+	return ordered
+}
+
+// firstReaching returns the index of the first topology that reaches the array, else their count.
+func firstReaching(topologies []*csi.Topology, a *fleet.Array) int {
+	if i := slices.IndexFunc(topologies, func(t *csi.Topology) bool { return reaches(t, a) }); i >= 0 {
+		return i
+	}
+	return len(topologies)
+}
+
+func reaches(topology *csi.Topology, a *fleet.Array) bool {
+	for key, want := range a.Topology {
+		if value, ok := topology.GetSegments()[key]; !ok || value != want {
+			return false
+		}
+	}
+	return true
+}
+
+// Topology returns where the array's volumes can be used; nil is everywhere.
+func Topology(a *fleet.Array) []*csi.Topology {
+	if len(a.Topology) == 0 {
+		return nil
+	}
+	return []*csi.Topology{{Segments: a.Topology}}
+}

@@ -1,0 +1,37 @@
+// Package controller serves the CSI Controller and GroupController services over any set of arrays.
+// The arrays hold all its state, so a standby can take over at any moment.
+package controller
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"sync"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/lunar-csi/lunar/internal/fleet"
+	"github.com/lunar-csi/lunar/internal/keylock"
+)
+
+// Service is a csi.ControllerServer and a csi.GroupControllerServer.
+type Service struct {
+	csi.UnimplementedControllerServer
+	csi.UnimplementedGroupControllerServer
+
+	fleet   func() *fleet.Fleet
+	locks   keylock.Set
+	metrics *collector
+	// unsettled maps the name of a volume whose create had no answer to the array that may yet finish it.
+	unsettled sync.Map
+	lookupIP  func(ctx context.Context, network, host string) ([]netip.Addr, error)
+}
+
+// New returns a controller. It calls current for each request, so that the config can reload.
+func New(current func() *fleet.Fleet) *Service {
+	return &Service{fleet: current, metrics: newCollector(current), lookupIP: net.DefaultResolver.LookupNetIP}
+}
+
+// Collector returns the arrays' space and health as Prometheus metrics.
+func (s *Service) Collector() prometheus.Collector { return s.metrics }

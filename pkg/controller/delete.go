@@ -1,0 +1,67 @@
+package controller
+
+import (
+	"context"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// DeleteVolume deletes a volume that no node has. Its snapshots and copies live on.
+func (s *Service) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
+	if err := s.delete(ctx, volumeKind, req.GetVolumeId(), deleteVolume); err != nil {
+		return nil, err
+	}
+	return &csi.DeleteVolumeResponse{}, nil
+}
+
+func deleteVolume(ctx context.Context, o object) error {
+	volume, err := read(ctx, o, array.Array.Get)
+	if err != nil {
+		return err
+	}
+	if err := o.checkOwner(volume.Labels); err != nil {
+		return err
+	}
+	if len(volume.Grants) > 0 {
+		return status.Errorf(codes.FailedPrecondition, "%s is still published to %s: detach it first", o, nodeOf(volume.Grants[0].Host))
+	}
+	if err := o.deleter().Volume(ctx, volume); err != nil {
+		return o.failed("delete", err)
+	}
+	return nil
+}
+
+// delete holds what all deletes share. What is not there counts as deleted, if the right array says so.
+func (s *Service) delete(ctx context.Context, kind kind, id string, remove func(context.Context, object) error) error {
+	o, err := resolve(s.fleet(), kind, id)
+	if isNotFound(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	unlock, err := s.lockDelete(o)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+
+	if err := o.array.VerifyNow(ctx); err != nil {
+		return o.failed("delete", err)
+	}
+	if err := remove(ctx, o); !isNotFound(err) {
+		return err
+	}
+	// An earlier try may have stopped between this object and those that waited for it.
+	return o.sweep(ctx)
+}
+
+func (o object) sweep(ctx context.Context) error {
+	if err := o.deleter().Sweep(ctx); err != nil {
+		return o.failed("clean up after", err)
+	}
+	return nil
+}

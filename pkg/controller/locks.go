@@ -1,0 +1,79 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// A volume has two locks, so that a slow copy of it never holds up its fence:
+//
+//	lockChange   publish, unpublish, expand, modify   one at a time
+//	lockSources  clone, restore, snapshot             any number at once
+//	lockDelete   delete                               excludes both
+//
+// Calls that only read take none.
+
+// claim is one lock to take. Claims of the same non-empty group go together.
+type claim struct {
+	subject, purpose, group string
+}
+
+func (s *Service) lockName(kind kind, name string) (unlock func(), err error) {
+	return s.tryLock(claim{subject: subjectOf(kind, name), purpose: "create"})
+}
+
+func (s *Service) lockChange(o object) (unlock func(), err error) {
+	return s.tryLock(claim{subject: o.String(), purpose: "change"})
+}
+
+func (s *Service) lockSources(sources ...object) (unlock func(), err error) {
+	claims := make([]claim, len(sources))
+	for i, o := range sources {
+		claims[i] = claim{subject: o.String(), purpose: "keep", group: "copies"}
+	}
+	return s.tryLock(claims...)
+}
+
+func (s *Service) lockDelete(objects ...object) (unlock func(), err error) {
+	var claims []claim
+	for _, o := range objects {
+		claims = append(claims, claim{subject: o.String(), purpose: "change"}, claim{subject: o.String(), purpose: "keep"})
+	}
+	return s.tryLock(claims...)
+}
+
+// tryLock takes all the locks or none. It never waits, so that retries cannot pile up behind a stuck call.
+func (s *Service) tryLock(claims ...claim) (unlock func(), err error) {
+	var held []func()
+	unlock = func() {
+		for _, release := range held {
+			release()
+		}
+	}
+	for _, c := range claims {
+		release, ok := s.locks.TryShare(c.purpose+" "+c.subject, c.group)
+		if !ok {
+			unlock()
+			return nil, status.Errorf(codes.Aborted, "%s is busy with another call: try again", c.subject)
+		}
+		held = append(held, release)
+	}
+	return unlock, nil
+}
+
+// lockInitiator lets one node's publishes run together, and makes one with another node name or CHAP user
+// wait for them, so that it sees their grants.
+func (s *Service) lockInitiator(ctx context.Context, o object, req array.GrantRequest) (unlock func(), err error) {
+	key := fmt.Sprintf("initiator %s %s", o.array.Name, strings.ToLower(req.Host.IQN))
+	unlock, err = s.locks.Share(ctx, key, strings.Join([]string{req.Host.Name, req.CHAP.User, req.CHAP.MutualUser}, " "))
+	if err != nil {
+		return nil, status.Errorf(codes.Aborted, "publish %s: initiator %s is busy with another node name or CHAP user: %v", o, req.Host.IQN, err)
+	}
+	return unlock, nil
+}

@@ -1,0 +1,132 @@
+package controller
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/klog/v2"
+
+	"github.com/lunar-csi/lunar/internal/fleet"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const (
+	surveyTimeout = 5 * time.Second
+	// Scrapes within this time of a survey get its results again, so that they cannot load an array.
+	surveyInterval = 30 * time.Second
+)
+
+var (
+	upDesc        = arrayDesc("up", "Whether the array's API answered, with the expected serial.")
+	availableDesc = arrayDesc("available_bytes", "The sum of the sizes of the volumes that could still be created.")
+	poolSizeDesc  = arrayDesc("pool_size_bytes", "The real space in the array's default pool.")
+	poolUsedDesc  = arrayDesc("pool_used_bytes", "The real space in use in the array's default pool.")
+	findingDesc   = arrayDesc("health_finding", "1 for each thing that is wrong with the array.", "severity", "reason")
+)
+
+func arrayDesc(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("lunar_array_"+name, help, append([]string{"array"}, labels...), nil)
+}
+
+type collector struct {
+	fleet    func() *fleet.Fleet
+	notFound *prometheus.CounterVec
+
+	mu       sync.Mutex
+	surveyed time.Time
+	results  []prometheus.Metric
+}
+
+func newCollector(current func() *fleet.Fleet) *collector {
+	return &collector{fleet: current, notFound: prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "lunar_array_volume_not_found_total",
+		Help: "Calls that needed a volume which the array no longer has.",
+	}, []string{"array"})}
+}
+
+// countIfGone passes on the error of a call that expected its volume to exist.
+func (c *collector) countIfGone(o object, err error) error {
+	if isNotFound(err) {
+		c.notFound.WithLabelValues(o.array.Name).Inc()
+	}
+	return err
+}
+
+func (c *collector) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{upDesc, availableDesc, poolSizeDesc, poolUsedDesc, findingDesc} {
+		descs <- desc
+	}
+	c.notFound.Describe(descs)
+}
+
+func (c *collector) Collect(metrics chan<- prometheus.Metric) {
+	for _, metric := range c.recentResults() {
+		metrics <- metric
+	}
+	c.notFound.Collect(metrics)
+}
+
+func (c *collector) recentResults() []prometheus.Metric {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.surveyed) < surveyInterval {
+		return c.results
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), surveyTimeout)
+	defer cancel()
+	arrays := c.fleet().Arrays()
+	results := make([][]prometheus.Metric, len(arrays))
+	var wg sync.WaitGroup
+	for i, a := range arrays {
+		// A counter that starts at 0 shows its first rise.
+		c.notFound.WithLabelValues(a.Name)
+		wg.Go(func() { results[i] = arrayMetrics(ctx, a) })
+	}
+	wg.Wait()
+	c.surveyed, c.results = time.Now(), slices.Concat(results...)
+	return c.results
+}
+
+func arrayMetrics(ctx context.Context, a *fleet.Array) []prometheus.Metric {
+	var metrics []prometheus.Metric
+	gauge := func(desc *prometheus.Desc, value int64, labels ...string) {
+		metrics = append(metrics, prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), append([]string{a.Name}, labels...)...))
+	}
+	capacity, findings, err := survey(ctx, a)
+	if err != nil {
+		klog.ErrorS(err, "Cannot survey an array", "array", a.Name)
+		gauge(upDesc, 0)
+		findings = []array.Finding{unreachable(err)}
+	} else {
+		gauge(upDesc, 1)
+	}
+	if err == nil && is[array.CapacityReporter](a) {
+		gauge(availableDesc, capacity.AvailableBytes)
+		gauge(poolSizeDesc, capacity.TotalBytes)
+		gauge(poolUsedDesc, capacity.UsedBytes)
+	}
+	for _, finding := range distinct(findings) {
+		gauge(findingDesc, 1, strings.ToLower(healthTypes[finding.Severity].String()), strings.ToValidUTF8(finding.Reason, "?"))
+	}
+	return metrics
+}
+
+func survey(ctx context.Context, a *fleet.Array) (array.Capacity, []array.Finding, error) {
+	if err := a.VerifyNow(ctx); err != nil {
+		return array.Capacity{}, nil, failed(a, "check health", err)
+	}
+	capacity, err := capacityOf(ctx, a, nil)
+	reporter, ok := a.Backend.(array.HealthReporter)
+	if err != nil || !ok {
+		return capacity, spaceFindings(capacity), err
+	}
+	findings, err := reporter.Health(ctx)
+	if err != nil {
+		return array.Capacity{}, nil, failed(a, "check health", err)
+	}
+	return capacity, findings, nil
+}

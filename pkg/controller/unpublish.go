@@ -1,0 +1,94 @@
+package controller
+
+import (
+	"context"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/lunar-csi/lunar/internal/ids"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// ControllerUnpublishVolume is the fence: once it succeeds, the node can no longer write to the volume.
+// An empty node ID stands for all nodes.
+func (s *Service) ControllerUnpublishVolume(ctx context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+	o, err := resolve(s.fleet(), volumeKind, req.GetVolumeId())
+	if isNotFound(err) {
+		return &csi.ControllerUnpublishVolumeResponse{}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	unlock, err := s.lockChange(o)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+
+	if err := unpublish(ctx, o, req.GetNodeId()); err != nil {
+		return nil, err
+	}
+	return &csi.ControllerUnpublishVolumeResponse{}, nil
+}
+
+func unpublish(ctx context.Context, o object, nodeID string) error {
+	if err := o.array.VerifyNow(ctx); err != nil {
+		return o.failed("unpublish", err)
+	}
+	volume, err := read(ctx, o, array.Array.Get)
+	if isNotFound(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	node, err := ids.ParseNodeID(nodeID)
+	if err != nil && nodeID != "" && len(volume.Grants) > 0 {
+		return status.Errorf(codes.NotFound, "unpublish %s: no such node: %v", o, err)
+	}
+
+	var holders []array.Host
+	for _, grant := range volume.Grants {
+		if nodeID == "" || isNode(grant.Host, node) {
+			holders = append(holders, grant.Host)
+		}
+	}
+	if len(holders) > 0 {
+		if err := o.checkOwner(volume.Labels); err != nil {
+			return err
+		}
+		return revoke(ctx, o, holders)
+	}
+	// An earlier try may have removed the grant and then failed to see the session end, so ask again:
+	// unless the initiator stands for another node here, whose grant must stay.
+	if node.IQN == "" || volume.Labels.Cluster != o.cluster ||
+		slices.ContainsFunc(volume.Grants, func(grant array.Grant) bool { return isInitiator(grant.Host, node) }) {
+		return nil
+	}
+	return revoke(ctx, o, []array.Host{node})
+}
+
+// revoke ends grants, and reads the volume back: an array may agree to a change and not make it.
+func revoke(ctx context.Context, o object, holders []array.Host) error {
+	if len(holders) == 0 {
+		return nil
+	}
+	for _, holder := range holders {
+		// Whether "not found" meant the volume or the grant, reading back will tell.
+		if err := o.array.Backend.Revoke(ctx, o.handle, holder); err != nil && codeOf(err) != codes.NotFound {
+			return o.failed("fence "+nodeOf(holder)+" from", err)
+		}
+	}
+	volume, err := read(ctx, o, array.Array.Get)
+	if err != nil && !isNotFound(err) {
+		return err
+	}
+	for _, grant := range volume.Grants {
+		if slices.ContainsFunc(holders, func(holder array.Host) bool { return holder == grant.Host || isInitiator(grant.Host, holder) }) {
+			return status.Errorf(codes.Unavailable, "array %s agreed to fence %s from %s, but still lists its access: check the array",
+				o.array.Name, nodeOf(grant.Host), o)
+		}
+	}
+	return nil
+}
