@@ -1,0 +1,70 @@
+{{- /* The rules that span several values, which the schema cannot state. This file renders nothing. */ -}}
+
+{{- $lists := dict "config.arrays" .Values.config.arrays "storageClasses" .Values.storageClasses "node.pools" .Values.node.pools "snapshots.classes" .Values.snapshots.classes "groupSnapshots.classes" .Values.groupSnapshots.classes }}
+{{- range $key, $list := $lists }}
+  {{- $names := list }}
+  {{- $hasDefault := false }}
+  {{- range $i, $item := $list }}
+    {{- if has $item.name $names }}
+      {{- fail (printf "%s[%d].name: %q is used twice" $key $i $item.name) }}
+    {{- end }}
+    {{- if and $item.default $hasDefault }}
+      {{- fail (printf "%s[%d].default: only one class can be the default" $key $i) }}
+    {{- end }}
+    {{- $names = append $names $item.name }}
+    {{- $hasDefault = or $hasDefault $item.default }}
+  {{- end }}
+{{- end }}
+
+{{- $credentials := .Values.credentials | default dict }}
+{{- range $name, $entry := $credentials }}
+  {{- if eq (empty $entry.existingSecret) (empty $entry.files) }}
+    {{- fail (printf "credentials.%s: set either existingSecret or files" $name) }}
+  {{- end }}
+{{- end }}
+
+{{- $arrays := list }}
+{{- range $i, $array := .Values.config.arrays }}
+  {{- $arrays = append $arrays $array.name }}
+  {{- range $key, $path := $array }}
+    {{- if hasSuffix "File" $key }}
+      {{- $where := printf "config.arrays[%d].%s" $i $key }}
+      {{- if not (regexMatch "^/etc/lunar/[^/]+/[^/]+$" (toString $path)) }}
+        {{- fail (printf "%s: %q is not in the controller: use /etc/lunar/NAME/FILE, where NAME is a key of credentials" $where (toString $path)) }}
+      {{- end }}
+      {{- $name := base (dir $path) }}
+      {{- $entry := get $credentials $name }}
+      {{- if not $entry }}
+        {{- fail (printf "%s: nothing provides %s: set credentials.%s.existingSecret" $where $path $name) }}
+      {{- end }}
+      {{- if and $entry.files (not (hasKey $entry.files (base $path))) }}
+        {{- fail (printf "%s: credentials.%s.files has no %s" $where $name (base $path)) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- range $i, $class := .Values.storageClasses }}
+  {{- $array := dig "parameters" "array" "" $class | toString }}
+  {{- if and $array (not (has $array $arrays)) }}
+    {{- fail (printf "storageClasses[%d].parameters.array: %q is not in config.arrays, which has %s" $i $array (join ", " $arrays)) }}
+  {{- end }}
+  {{- if and $class.chapSecret $class.luksSecret (ne $class.chapSecret $class.luksSecret) }}
+    {{- fail (printf "storageClasses[%d].luksSecret: a node gets one Secret for a volume, so put the CHAP and LUKS keys in one and name it in both chapSecret and luksSecret" $i) }}
+  {{- end }}
+{{- end }}
+
+{{- if and (include "lunar.groupSnapshots" .) (not (include "lunar.snapshots" .)) }}
+  {{- fail "groupSnapshots.enabled: group snapshots need snapshots too: install their CRDs, or set snapshots.enabled" }}
+{{- end }}
+
+{{- if and .Values.controller.hostNetwork (eq (int .Values.controller.httpPort) (int .Values.node.httpPort)) }}
+  {{- fail "controller.httpPort: with controller.hostNetwork it must differ from node.httpPort" }}
+{{- end }}
+
+{{- /* A mount inside the kubelet's directory would propagate back to the host. */}}
+{{- range append (.Values.node.pools | default list) .Values }}
+  {{- if hasPrefix (printf "%s/" (clean .kubeletDir)) (printf "%s/" (clean $.Values.node.stateDir)) }}
+    {{- fail (printf "node.stateDir: it must be outside the kubelet's directory, %s" .kubeletDir) }}
+  {{- end }}
+{{- end }}

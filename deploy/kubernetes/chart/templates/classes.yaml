@@ -1,0 +1,60 @@
+{{- range $class := .Values.storageClasses }}
+{{- $parameters := dict "csi.storage.k8s.io/fstype" (.fsType | default "ext4") }}
+{{- $secrets := dict "controller-publish" .chapSecret "node-stage" (.chapSecret | default .luksSecret) "node-expand" .luksSecret }}
+{{- range $call, $secret := $secrets }}
+  {{- if $secret }}
+    {{- $_ := set $parameters (printf "csi.storage.k8s.io/%s-secret-name" $call) $secret }}
+    {{- $_ := set $parameters (printf "csi.storage.k8s.io/%s-secret-namespace" $call) $.Release.Namespace }}
+  {{- end }}
+{{- end }}
+{{- if .luksSecret }}{{ $_ := set $parameters "encryption" "luks2" }}{{ end }}
+{{- range $key, $value := .parameters }}{{ $_ := set $parameters $key (toString $value) }}{{ end }}
+{{- $annotations := deepCopy (.annotations | default dict) }}
+{{- if .default }}{{ $_ := set $annotations "storageclass.kubernetes.io/is-default-class" "true" }}{{ end }}
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: {{ quote .name }}
+  labels: {{- include "lunar.labels" $ | nindent 4 }}
+  {{- with $annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+provisioner: {{ include "lunar.driver" $ }}
+reclaimPolicy: {{ .reclaimPolicy | default "Delete" }}
+volumeBindingMode: {{ .volumeBindingMode | default "WaitForFirstConsumer" }}
+allowVolumeExpansion: {{ dig "allowVolumeExpansion" $.Values.sidecars.resizer.enabled $class }}
+parameters: {{- toYaml $parameters | nindent 2 }}
+{{- with .mountOptions }}
+mountOptions: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .allowedTopologies }}
+allowedTopologies: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- /* Takes the root context, the API group, the kind and the list of classes. */}}
+{{- define "lunar.snapshotClasses" }}
+{{- $root := index . 0 }}{{ $group := index . 1 }}{{ $kind := index . 2 }}
+{{- range index . 3 }}
+---
+apiVersion: {{ $group }}.storage.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ quote .name }}
+  labels: {{- include "lunar.labels" $root | nindent 4 }}
+  {{- if .default }}
+  annotations:
+    {{ $group }}.storage.kubernetes.io/is-default-class: "true"
+  {{- end }}
+driver: {{ include "lunar.driver" $root }}
+deletionPolicy: {{ .deletionPolicy | default "Delete" }}
+{{- end }}
+{{- end }}
+
+{{- if include "lunar.snapshots" . }}
+{{- include "lunar.snapshotClasses" (list . "snapshot" "VolumeSnapshotClass" .Values.snapshots.classes) }}
+{{- end }}
+{{- if include "lunar.groupSnapshots" . }}
+{{- include "lunar.snapshotClasses" (list . "groupsnapshot" "VolumeGroupSnapshotClass" .Values.groupSnapshots.classes) }}
+{{- end }}

@@ -1,0 +1,139 @@
+# Required: image.repository, sidecars.registry, config.cluster and config.arrays.
+
+image:
+  # Where you pushed the image that the Dockerfile builds, without a tag.
+  repository: ""
+  # Empty is the chart's appVersion. May end in @sha256:DIGEST.
+  tag: ""
+  # For the sidecars too.
+  pullPolicy: IfNotPresent
+# Names of Secrets in the release's namespace.
+imagePullSecrets: []
+
+# The driver's config file, as it is. The controller reloads it without a restart.
+config:
+  # Marks what this cluster owns on a shared array. Never change it.
+  cluster: ""
+  arrays: []
+  # - name: san1
+  #   type: linux
+  #   endpoint: https://san1.example.com:8443
+  #   caFile: /etc/lunar/san1/ca.crt
+  #   tokenFile: /etc/lunar/san1/token
+  #   topology: {topology.kubernetes.io/zone: a}
+
+# Each entry appears in the controller, and nowhere else, as the directory /etc/lunar/NAME.
+credentials: {}
+#  san1:
+#    existingSecret: lunar-san1    # a Secret in the release's namespace: each key is a file
+#  san2:
+#    files:                        # or the chart makes the Secret
+#      token: ...
+
+storageClasses:
+  - name: lunar
+    # default: false
+    # fsType: ext4                 # or xfs
+    # reclaimPolicy: Delete
+    # volumeBindingMode: WaitForFirstConsumer
+    # allowVolumeExpansion: true
+    # chapSecret: NAME             # a Secret in the release's namespace
+    # luksSecret: NAME             # likewise, and turns on encryption
+    # parameters: {array: san1}
+    # mountOptions: []
+    # allowedTopologies: []
+    # annotations: {}
+
+# Node labels to report as topology, beside those that the arrays' topology names.
+topologyKeys: []
+
+# Lets the scheduler see free space. An array that reports none would leave pods pending.
+capacityTracking:
+  enabled: false
+  pollInterval: 1m
+
+# Both need their CRDs and the snapshot controller, which are the cluster's and not this chart's.
+# "auto" is true if the CRDs are there when Helm runs.
+snapshots:
+  enabled: auto
+  classes:
+    - name: lunar
+      # default: false
+      # deletionPolicy: Delete
+groupSnapshots:
+  enabled: auto
+  classes:
+    - name: lunar
+
+# The kubelet's --root-dir, as its real path and not a link to it.
+#   kubeadm, k3s, RKE2, RKE    /var/lib/kubelet
+#   RKE with /opt/rke prefix   /opt/rke/var/lib/kubelet
+#   k0s                        /var/lib/k0s/kubelet
+#   microk8s                   /var/snap/microk8s/common/var/lib/kubelet
+kubeletDir: /var/lib/kubelet
+
+# 4 logs each call and each host command.
+logLevel: 2
+
+controller:
+  # One is active, and the others stand by.
+  replicas: 2
+  # The CHAP Secrets of StorageClasses made outside this chart. The controller can read no others.
+  chapSecrets: []
+  # - {namespace: lunar, name: chap}
+  # For arrays that the pod network cannot reach.
+  hostNetwork: false
+  # Serves /healthz, /readyz and /metrics.
+  httpPort: 9742
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  priorityClassName: system-cluster-critical
+  nodeSelector: {}
+  tolerations: []
+  # Empty prefers a different node for each replica.
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
+
+node:
+  # Nodes whose kubelet directory is not the one above. A node belongs to the first pool that it matches.
+  pools: []
+  # - name: k0s
+  #   label: example.com/distribution
+  #   values: [k0s]
+  #   kubeletDir: /var/lib/k0s/kubelet
+  # Installs Lunar's drop-in in the host's multipath conf.d.
+  installMultipathConfig: true
+  # Volumes on one node. 0 is no limit.
+  maxVolumes: 128
+  # How often lost paths are added again, and mounted filesystems are trimmed. 0 is off.
+  healInterval: 10s
+  trimInterval: 24h
+  # A directory on the host.
+  stateDir: /var/lib/lunar
+  # A port on the host's network. Serves /healthz, /readyz and /metrics.
+  httpPort: 9743
+  # Set no low memory limit: mkfs, fsck and cryptsetup run in this container.
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  priorityClassName: system-node-critical
+  nodeSelector: {}
+  # A node without this pod can neither mount nor unmount a volume.
+  tolerations:
+    - operator: Exists
+  maxUnavailable: 1
+  podAnnotations: {}
+  podLabels: {}
+
+# The Kubernetes CSI sidecars. Each image is REGISTRY/NAME:TAG.
+sidecars:
+  # The registry and path that you pull the Kubernetes SIG Storage images from.
+  registry: ""
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  # A timeout must outlast the array's slowest call, and workers are calls at once.
+  provisioner: {name: csi-provisioner, tag: v6.3.0, timeout: 2m, workers: 16, extraArgs: []}
+  attacher: {name: csi-attacher, tag: v4.12.0, timeout: 2m, workers: 16, extraArgs: []}
+  # Disable it if no array can expand or modify a volume, since it then exits.
+  resizer: {enabled: true, name: csi-resizer, tag: v2.2.0, timeout: 2m, workers: 4, extraArgs: []}
+  snapshotter: {name: csi-snapshotter, tag: v8.6.0, timeout: 2m, workers: 4, extraArgs: []}

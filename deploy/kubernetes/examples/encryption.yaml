@@ -1,0 +1,24 @@
+# LUKS2 on the node: the array sees only cipher text. Losing the passphrase loses the data.
+# To rotate it, move the old one to previousLuksPassphrase and restart the pods.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: luks
+  namespace: lunar
+stringData:
+  luksPassphrase: replace-this-passphrase
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: lunar-encrypted
+provisioner: iscsi.lunar.csi
+volumeBindingMode: WaitForFirstConsumer
+allowVolumeExpansion: true
+parameters:
+  array: san1
+  encryption: luks2
+  csi.storage.k8s.io/node-stage-secret-name: luks
+  csi.storage.k8s.io/node-stage-secret-namespace: lunar
+  csi.storage.k8s.io/node-expand-secret-name: luks
+  csi.storage.k8s.io/node-expand-secret-namespace: lunar

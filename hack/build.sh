@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Builds both programs into the given directory, passing any further arguments to go build.
+# shellcheck source=hack/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+(($#)) || die "usage: $0 DIRECTORY [GO-BUILD-FLAG]..."
+version=$(release)
+CGO_ENABLED=0 go build -buildvcs=false -ldflags="-s -w -X github.com/lunar-csi/lunar/internal/version.release=$version" \
+	-o "$1/" "${@:2}" ./cmd/csi-driver ./cmd/array-agent

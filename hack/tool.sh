@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# Prints the path of helm or golangci-lint: the one on PATH if it will do, else a pinned one that Go builds once.
+# shellcheck source=hack/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+name=${1:-}
+case $name in
+helm)
+	version=v4.3.2
+	if command -v helm; then exit; fi
+	;;
+golangci-lint)
+	version=v2.15.0
+	# Another version has other findings.
+	if [[ v$(golangci-lint version --short 2>/dev/null) == "$version" ]]; then
+		command -v golangci-lint
+		exit
+	fi
+	;;
+*) die "usage: $0 helm|golangci-lint" ;;
+esac
+
+# Built on this project's versions of the Kubernetes libraries, most of Helm is compiled already.
+build_helm() {
+	cp go.mod go.sum "$1/"
+	go get -modfile="$1/go.mod" "helm.sh/helm/v4/cmd/helm@$version"
+	go build -modfile="$1/go.mod" -buildvcs=false -ldflags='-s -w' -o "$1/" helm.sh/helm/v4/cmd/helm
+}
+
+build_golangci-lint() {
+	GOBIN=$1 go install -ldflags='-s -w' "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$version"
+}
+
+dir=$cache/tools/$name-$version
+mkdir -p "$dir"
+exec 9>"$dir/lock"
+flock 9
+if [[ ! -x $dir/$name ]]; then
+	say "building $name $version"
+	mkdir -p "$dir/new"
+	CGO_ENABLED=0 "build_$name" "$dir/new" >&2
+	mv "$dir/new/$name" "$dir/$name"
+	rm -r "$dir/new"
+fi
+echo "$dir/$name"

@@ -1,0 +1,67 @@
+package chart
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestWrongValuesFailNamingTheKey(t *testing.T) {
+	const san = `name: san1, type: linux, endpoint: "https://san1.example.com", tokenFile: /etc/lunar/san1/token`
+	for _, c := range []struct{ key, values string }{
+		{"image.repository", `image: {repository: ""}`},
+		{"image.repository", `image: {repository: "example.com/lunar:1.0"}`},
+		{"image.tag", `image: {tag: 1.10}`},
+		{"sidecars.registry", `sidecars: {registry: ""}`},
+		{"sidecars.attacher.timeout", `sidecars: {attacher: {timeout: 60}}`},
+		{"kubeletdir", `kubeletdir: /var/lib/k0s/kubelet`},
+		{"kubeletDir", `kubeletDir: var/lib/kubelet`},
+		{"kubeletDir", `kubeletDir: /var/lib/../kubelet`},
+		{"kubeletDir", `kubeletDir: /`},
+		{"config.cluster", `config: {cluster: "Prod Cluster"}`},
+		{"config.arrays", `config: {arrays: []}`},
+		{"config.arrays[1].name", `config: {arrays: [{` + san + `}, {` + san + `}]}`},
+		{"tokenfile", `config: {arrays: [{` + san + `, tokenfile: x}]}`},
+		{"config.arrays[0].caFile", `config: {arrays: [{` + san + `, caFile: /root/ca.crt}]}`},
+		{"config.arrays[0].portalNetworks", `config: {arrays: [{` + san + `, portalNetworks: [198.51.100.1]}]}`},
+		{"config.arrays[0].type", `config: {arrays: [{name: trial, type: mock}]}`},
+		{"credentials.san2", `config: {arrays: [{` + san + `, caFile: /etc/lunar/san2/ca.crt}]}`},
+		{"credentials.san1", `credentials: {san1: {files: {token: x}}}`},
+		{"credentials.ca.files", `{config: {arrays: [{` + san + `, caFile: /etc/lunar/ca/ca.crt}]}, credentials: {ca: {files: {ca.pem: x}}}}`},
+		{"storageClasses[0].fsType", `storageClasses: [{name: a, fsType: btrfs}]`},
+		{"storageClasses[0].parameters.array", `storageClasses: [{name: a, parameters: {array: san9}}]`},
+		{"storageClasses[1].default", `storageClasses: [{name: a, default: true}, {name: b, default: true}]`},
+		{"storageClasses[0].luksSecret", `storageClasses: [{name: a, chapSecret: x, luksSecret: z}]`},
+		{"snapshots.enabled", `snapshots: {enabled: maybe}`},
+		{"groupSnapshots.enabled", `groupSnapshots: {enabled: true}`},
+		{"controller.replicas", `controller: {replicas: two}`},
+		{"controller.httpPort", `controller: {hostNetwork: true, httpPort: 9743}`},
+		{"node.maxVolumes", `node: {maxVolumes: -1}`},
+		{"node.trimInterval", `node: {trimInterval: 1d}`},
+		{"node.trimInterval", `node: {trimInterval: 24}`},
+		{"node.stateDir", `node: {stateDir: /var/lib/kubelet/lunar}`},
+		{"node.pools[0].kubeletDir", `node: {pools: [{name: a, label: b, values: [c], kubeletDir: d}]}`},
+	} {
+		t.Run(c.key, func(t *testing.T) {
+			t.Parallel()
+			_, err := helm(t, "template", c.values)
+			require.Error(t, err, c.values)
+			assert.Regexp(t, anySeparators(c.key), err.Error())
+		})
+	}
+}
+
+// anySeparators matches a.b[0].c also as Helm's schema errors spell it: a/b/0/c, or a.b.0.c.
+func anySeparators(key string) *regexp.Regexp {
+	words := strings.FieldsFunc(key, func(r rune) bool { return strings.ContainsRune(".[]", r) })
+	return regexp.MustCompile(strings.Join(words, `[./\[\]]+`))
+}
+
+func TestZeroTurnsAnIntervalOff(t *testing.T) {
+	pod := nodePod(t, render(t, `node: {trimInterval: 0, healInterval: 0s, maxVolumes: 0, installMultipathConfig: false}`), "lunar-node")
+	assert.Subset(t, pod.Containers[0].Args,
+		[]string{"--trim-interval=0", "--heal-interval=0s", "--max-volumes=0", "--install-multipath-config=false"})
+}
