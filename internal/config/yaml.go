@@ -1,0 +1,146 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	maxDepth = 8
+	// maxNodes counts what an alias stands for each time that it is used.
+	maxNodes = 20_000
+)
+
+// The parser's own words for these name neither the cause nor, often, the line.
+var pitfalls = []struct {
+	pattern *regexp.Regexp
+	advice  string
+}{
+	{regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`), "is indented with a tab: YAML needs spaces"},
+	{regexp.MustCompile(`(?m)^[^#\n]*[\x{a0}\x{200b}\x{202f}\x{feff}]`), "holds a no-break or invisible space: retype it"},
+	{regexp.MustCompile(`(?m)^[^#\n]*[:\-\[,] *[“”‘’„]`), `holds curly quotes: use straight ones (")`},
+}
+
+var blankTail = regexp.MustCompile(`(?m)[ \t]+$|^[ \t]+#.*$`)
+
+// parseYAML returns the one document in text, with its aliases resolved.
+func parseYAML(text []byte) (*yaml.Node, error) {
+	// YAML refuses a tab even on a line that says nothing.
+	text = blankTail.ReplaceAll(text, nil)
+	for _, pitfall := range pitfalls {
+		if at := pitfall.pattern.FindIndex(text); at != nil {
+			return nil, fmt.Errorf("line %d %s", 1+bytes.Count(text[:at[0]], []byte("\n")), pitfall.advice)
+		}
+	}
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF) && root == nil:
+			return nil, errors.New("the file is empty: it needs cluster and arrays")
+		case errors.Is(err, io.EOF):
+			budget := maxNodes
+			return root, resolve(root, 1, &budget)
+		case err != nil:
+			return nil, fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+		case isNull(document.Content[0]):
+		case root != nil:
+			return nil, fmt.Errorf("line %d starts a second YAML document: the config is one", document.Line)
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+// resolve replaces aliases by what they stand for, within the limits on depth and size.
+func resolve(node *yaml.Node, depth int, budget *int) error {
+	if depth > maxDepth {
+		return fmt.Errorf("line %d is nested deeper than the limit of %d levels", node.Line, maxDepth)
+	}
+	if *budget--; *budget < 0 {
+		return fmt.Errorf("line %d passes the limit of %d keys and values", node.Line, maxNodes)
+	}
+	for i, child := range node.Content {
+		if child.Kind == yaml.AliasNode {
+			node.Content[i] = child.Alias
+		}
+		if err := resolve(node.Content[i], depth+1, budget); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
+
+func pairs(mapping *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
+	return func(yield func(key, value *yaml.Node) bool) {
+		for pair := range slices.Chunk(mapping.Content, 2) {
+			if !yield(pair[0], pair[1]) {
+				return
+			}
+		}
+	}
+}
+
+// known returns the usual spelling of a key, whatever its letter case.
+func known(key *yaml.Node, names []string) (name string, ok bool) {
+	for _, name := range names {
+		if strings.EqualFold(strings.TrimSpace(key.Value), name) {
+			return name, true
+		}
+	}
+	return "", false
+}
+
+// split parts a mapping into the named keys and the rest.
+func split(mapping *yaml.Node, names []string) (named, rest *yaml.Node) {
+	named, rest = &yaml.Node{Kind: yaml.MappingNode, Line: mapping.Line}, &yaml.Node{Kind: yaml.MappingNode, Line: mapping.Line}
+	for key, value := range pairs(mapping) {
+		part := rest
+		if _, ok := known(key, names); ok {
+			part = named
+		}
+		part.Content = append(part.Content, key, value)
+	}
+	return named, rest
+}
+
+func lineOf(mapping *yaml.Node, name string) int {
+	if named, _ := split(mapping, []string{name}); len(named.Content) > 0 {
+		return named.Content[0].Line
+	}
+	return mapping.Line
+}
+
+func keyList(mapping *yaml.Node) string {
+	var keys []string
+	for key := range pairs(mapping) {
+		keys = append(keys, key.Value)
+	}
+	return fmt.Sprintf("%.200s", strings.Join(keys, ", "))
+}
+
+// fingerprint is the same for nodes that differ only in layout, comments and the order of keys.
+func fingerprint(node *yaml.Node) string {
+	var parts []string
+	if node.Kind == yaml.MappingNode {
+		for key, value := range pairs(node) {
+			parts = append(parts, fingerprint(key)+fingerprint(value))
+		}
+		slices.Sort(parts)
+	} else {
+		for _, child := range node.Content {
+			parts = append(parts, fingerprint(child))
+		}
+	}
+	return fmt.Sprintf("(%d %t %q %s)", node.Kind, isNull(node), node.Value, parts)
+}
