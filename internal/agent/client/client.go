@@ -1,0 +1,131 @@
+// Package client is the array back end that speaks to an agent, real or embedded.
+package client
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/lunar-csi/lunar/internal/agent/wire"
+	"github.com/lunar-csi/lunar/internal/rest"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// Client implements every interface of package array but DeleteMarker: nothing on an agent has dependents.
+type Client struct {
+	rest    *rest.Client
+	cluster string
+}
+
+var _ interface {
+	array.Array
+	array.HostInspector
+	array.CapacityReporter
+	array.Expander
+	array.Modifier
+	array.Cloner
+	array.GroupSnapshotter
+	array.HealthReporter
+} = (*Client)(nil)
+
+// New contacts nothing.
+func New(cluster string, settings rest.Settings, options rest.Options) (*Client, error) {
+	options.DecodeError = wire.DecodeError
+	client, err := rest.New(settings, options)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{rest: client, cluster: cluster}, nil
+}
+
+func (c *Client) Close() error { return c.rest.Close() }
+
+func (c *Client) Traits() array.Traits {
+	return array.Traits{
+		MaxNameLength: wire.MaxNameLength, MaxHandleLength: wire.HandleLength,
+		SizeUnit: wire.SizeUnit, MinSize: wire.SizeUnit, MaxSize: wire.MaxSize,
+		Labels: true, MutableParameters: []string{keyDeletionProtection, keyDescription},
+	}
+}
+
+func (c *Client) Serial(ctx context.Context) (string, error) {
+	var info wire.Info
+	err := c.rest.Do(ctx, rest.Request{Method: http.MethodGet, Path: path("info"), Urgent: true}, &info)
+	return info.Serial, err
+}
+
+func (c *Client) Capacity(ctx context.Context, _ map[string]string) (array.Capacity, error) {
+	var capacity wire.Capacity
+	err := c.rest.Do(ctx, rest.Request{Method: http.MethodGet, Path: path("capacity")}, &capacity)
+	return array.Capacity(capacity), err
+}
+
+func (c *Client) Health(ctx context.Context) ([]array.Finding, error) {
+	var health wire.Health
+	err := c.rest.Do(ctx, rest.Request{Method: http.MethodGet, Path: path("health")}, &health)
+	return findings(health), err
+}
+
+func (c *Client) VolumeHealth(ctx context.Context, handle string) ([]array.Finding, error) {
+	var health wire.Health
+	err := c.on(ctx, wire.KindVolume, handle, rest.Request{Method: http.MethodGet, Path: []string{"health"}}, &health)
+	return findings(health), err
+}
+
+func findings(health wire.Health) []array.Finding {
+	return convert(health.Findings, func(f wire.Finding) array.Finding {
+		finding := array.Finding{Severity: array.Degraded, Reason: f.Reason, Message: f.Message}
+		switch f.Severity {
+		case wire.Inaccessible:
+			finding.Severity = array.Inaccessible
+		case wire.DataLoss:
+			finding.Severity = array.DataLoss
+		}
+		return finding
+	})
+}
+
+var nouns = map[wire.Kind]string{wire.KindVolume: "volume", wire.KindSnapshot: "snapshot", wire.KindGroup: "group"}
+
+func path(segments ...string) []string { return append([]string{"v1"}, segments...) }
+
+func collection(kind wire.Kind) []string { return path(nouns[kind] + "s") }
+
+// on sends a request whose path is relative to one object.
+func (c *Client) on(ctx context.Context, kind wire.Kind, handle string, req rest.Request, reply any) error {
+	if !kind.Issues(handle) {
+		return kind.NotFound(handle)
+	}
+	req.Path = append(append(collection(kind), handle), req.Path...)
+	return c.rest.Do(ctx, req, reply)
+}
+
+func (c *Client) create(ctx context.Context, kind wire.Kind, body, reply any) error {
+	return c.rest.Do(ctx, rest.Request{Method: http.MethodPost, Path: collection(kind), JSON: body}, reply)
+}
+
+func (c *Client) find(ctx context.Context, kind wire.Kind, name string, reply any) error {
+	if !wire.ValidName(name) {
+		return kind.NotFound(name)
+	}
+	return c.rest.Do(ctx, rest.Request{Method: http.MethodGet, Path: path(nouns[kind]+"-names", name)}, reply)
+}
+
+func (c *Client) list(ctx context.Context, kind wire.Kind, query url.Values, page array.Page, reply any) error {
+	query.Set("cluster", c.cluster)
+	if page.Token != "" {
+		query.Set("pageToken", page.Token)
+	}
+	if page.Limit > 0 {
+		query.Set("limit", strconv.Itoa(page.Limit))
+	}
+	return c.rest.Do(ctx, rest.Request{Method: http.MethodGet, Path: collection(kind), Query: query}, reply)
+}
+
+func convert[From, To any](items []From, one func(From) To) (converted []To) {
+	for _, item := range items {
+		converted = append(converted, one(item))
+	}
+	return converted
+}

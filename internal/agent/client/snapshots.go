@@ -1,0 +1,77 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+
+	"github.com/lunar-csi/lunar/internal/agent/wire"
+	"github.com/lunar-csi/lunar/internal/rest"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+func (c *Client) CreateSnapshot(ctx context.Context, req array.SnapshotRequest) (array.Snapshot, error) {
+	var snapshot wire.Snapshot
+	body := wire.CreateSnapshot{Name: req.Name, Volume: req.Volume, Labels: wire.Labels(req.Labels)}
+	err := c.create(ctx, wire.KindSnapshot, body, &snapshot)
+	return toSnapshot(snapshot), err
+}
+
+func (c *Client) FindSnapshot(ctx context.Context, _, name string) (array.Snapshot, error) {
+	var snapshot wire.Snapshot
+	err := c.find(ctx, wire.KindSnapshot, name, &snapshot)
+	return toSnapshot(snapshot), err
+}
+
+func (c *Client) GetSnapshot(ctx context.Context, handle string) (array.Snapshot, error) {
+	var snapshot wire.Snapshot
+	err := c.on(ctx, wire.KindSnapshot, handle, rest.Request{Method: http.MethodGet}, &snapshot)
+	return toSnapshot(snapshot), err
+}
+
+func (c *Client) ListSnapshots(ctx context.Context, volume string, page array.Page) ([]array.Snapshot, string, error) {
+	var reply wire.Page[wire.Snapshot]
+	err := c.list(ctx, wire.KindSnapshot, url.Values{"volume": {volume}}, page, &reply)
+	return convert(reply.Items, toSnapshot), reply.NextPageToken, err
+}
+
+func (c *Client) DeleteSnapshot(ctx context.Context, handle string) error {
+	return c.on(ctx, wire.KindSnapshot, handle, rest.Request{Method: http.MethodDelete}, nil)
+}
+
+func (c *Client) CreateGroupSnapshot(ctx context.Context, req array.GroupSnapshotRequest) (array.GroupSnapshot, error) {
+	var group wire.Group
+	body := wire.CreateGroup{Name: req.Name, Volumes: req.Volumes, Labels: wire.Labels(req.Labels)}
+	err := c.create(ctx, wire.KindGroup, body, &group)
+	return toGroup(group), err
+}
+
+func (c *Client) FindGroupSnapshot(ctx context.Context, name string) (array.GroupSnapshot, error) {
+	var group wire.Group
+	err := c.find(ctx, wire.KindGroup, name, &group)
+	return toGroup(group), err
+}
+
+func (c *Client) GetGroupSnapshot(ctx context.Context, handle string) (array.GroupSnapshot, error) {
+	var group wire.Group
+	err := c.on(ctx, wire.KindGroup, handle, rest.Request{Method: http.MethodGet}, &group)
+	return toGroup(group), err
+}
+
+func (c *Client) DeleteGroupSnapshot(ctx context.Context, handle string) error {
+	return c.on(ctx, wire.KindGroup, handle, rest.Request{Method: http.MethodDelete}, nil)
+}
+
+func toSnapshot(s wire.Snapshot) array.Snapshot {
+	return array.Snapshot{
+		Handle: s.Handle, Name: s.Name, Volume: s.Volume, Group: s.Group, SizeBytes: s.SizeBytes,
+		Created: s.Created, Ready: s.Handle != "", Labels: array.Labels(s.Labels),
+	}
+}
+
+func toGroup(g wire.Group) array.GroupSnapshot {
+	return array.GroupSnapshot{
+		Handle: g.Handle, Name: g.Name, Created: g.Created, Labels: array.Labels(g.Labels),
+		Snapshots: convert(g.Snapshots, toSnapshot),
+	}
+}

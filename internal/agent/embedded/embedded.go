@@ -1,0 +1,102 @@
+// Package embedded runs an agent inside this process, over sparse files and without iSCSI.
+package embedded
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/lunar-csi/lunar/internal/agent"
+	"github.com/lunar-csi/lunar/internal/agent/client"
+	"github.com/lunar-csi/lunar/internal/agent/pool"
+	"github.com/lunar-csi/lunar/internal/agent/wire"
+	"github.com/lunar-csi/lunar/internal/rest"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// Server opens its directory at the first request.
+type Server struct {
+	// Dir is an absolute path.
+	Dir      string
+	Capacity int64
+	// BeforeStep is as in agent.Options.
+	BeforeStep func(step string)
+
+	// running is held for reading by each request.
+	running sync.RWMutex
+	opening sync.Mutex
+	agent   *agent.Agent
+	closed  bool
+}
+
+// Connect returns a back end that reaches handler without a network.
+func Connect(cluster string, handler http.Handler) (*client.Client, error) {
+	return client.New(cluster, rest.Settings{}, rest.Options{Transport: rest.HandlerTransport(handler), MaxConcurrent: 64})
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.running.RLock()
+	defer s.running.RUnlock()
+	a, err := s.open(context.WithoutCancel(r.Context()))
+	if err != nil {
+		agent.Refuse(w, r, array.Errorf(array.ErrUnavailable, "open the mock array: %w", err))
+		return
+	}
+	a.ServeHTTP(w, r)
+}
+
+func (s *Server) open(ctx context.Context) (*agent.Agent, error) {
+	s.opening.Lock()
+	defer s.opening.Unlock()
+	if s.closed {
+		return nil, errors.New("it is closed")
+	}
+	if s.agent != nil {
+		return s.agent, nil
+	}
+	stateDir, poolDir := filepath.Join(s.Dir, "state"), filepath.Join(s.Dir, "pool")
+	if _, err := agent.Init(stateDir); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(poolDir, 0o700); err != nil {
+		return nil, fmt.Errorf("make the pool: %w", err)
+	}
+	var err error
+	s.agent, err = agent.Open(ctx, agent.Options{
+		StateDir: stateDir, Pool: pool.Directory(poolDir), Target: files{}, FixedCapacity: s.Capacity, BeforeStep: s.BeforeStep,
+	})
+	return s.agent, err
+}
+
+// Release waits for the running requests and lets go of the directory, until the next request.
+func (s *Server) Release() error { return s.release(false) }
+
+// Close is Release for good.
+func (s *Server) Close() error { return s.release(true) }
+
+func (s *Server) release(forGood bool) error {
+	s.running.Lock()
+	defer s.running.Unlock()
+	a := s.agent
+	s.agent, s.closed = nil, s.closed || forGood
+	if a == nil {
+		return nil
+	}
+	return a.Close()
+}
+
+// files stands where the iSCSI target would: a node opens the volume's file itself.
+type files struct{}
+
+func (files) Restore(map[string]wire.CHAP, []agent.Export) error { return nil }
+func (files) Admit(string, wire.CHAP) error                      { return nil }
+func (files) Export(agent.Export) error                          { return nil }
+func (files) Unexport(agent.Export) error                        { return nil }
+func (files) Resize(agent.Export) error                          { return nil }
+func (files) Exported(agent.Export) bool                         { return true }
+func (files) Health() []wire.Finding                             { return nil }
+func (files) Locate(e agent.Export) wire.Attachment              { return wire.Attachment{File: e.Path} }

@@ -1,0 +1,213 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/lunar-csi/lunar/internal/agent/wire"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// LUN 0 is never granted: LIO answers for it even when it is not mapped, so a fenced node could not tell.
+const (
+	firstLUN      = 1
+	lastLUN       = 1023
+	grantIDDigits = 16
+)
+
+func hostKey(iqn string) string        { return "host " + initiator(iqn) }
+func grantingKey(handle string) string { return "granting " + handle }
+
+func holder(g wire.Grant) string {
+	if g.Node == "" {
+		return g.IQN
+	}
+	return fmt.Sprintf("node %s (%s)", g.Node, g.IQN)
+}
+
+func (a *Agent) grant(ctx context.Context, handle string, req wire.CreateGrant) (wire.Attachment, error) {
+	if err := checkGrant(req); err != nil {
+		return wire.Attachment{}, err
+	}
+	volume, unlock, err := a.lockObject(ctx, wire.KindVolume, handle)
+	if err != nil {
+		return wire.Attachment{}, err
+	}
+	defer unlock()
+	if old, ok := volume.grantTo(req.IQN); ok && old.Revoking {
+		if err := a.revokeLocked(ctx, handle, old); err != nil {
+			return wire.Attachment{}, err
+		}
+		volume = a.state.get(handle)
+	}
+
+	g, fresh, err := a.recordGrant(ctx, volume, req)
+	if err != nil {
+		return wire.Attachment{}, fmt.Errorf("grant volume %s to %s: %w", volume.Name, holder(req.Grant), err)
+	}
+	ctx = context.WithoutCancel(ctx)
+	export := volume.export(g)
+	if export.Path, err = a.export(ctx, export); err != nil {
+		if fresh {
+			err = errors.Join(err, a.revokeLocked(ctx, handle, g))
+		}
+		return wire.Attachment{}, unknownOutcome("export volume "+volume.Name, err)
+	}
+	attachment := a.target.Locate(export)
+	attachment.LUN, attachment.WWID, attachment.GrantID = g.LUN, export.WWID(), g.ID
+	return attachment, nil
+}
+
+// recordGrant admits the initiator and makes its grant durable, unless a rule forbids it.
+func (a *Agent) recordGrant(ctx context.Context, volume *object, req wire.CreateGrant) (g grant, fresh bool, err error) {
+	unlock, err := a.lock(ctx, hostKey(req.IQN), grantingKey(volume.Handle))
+	if err != nil {
+		return g, false, err
+	}
+	defer unlock()
+	h := a.state.host(req.IQN)
+	if err := h.admits(req); err != nil {
+		return g, false, err
+	}
+	if err := volume.admits(req.Grant); err != nil {
+		return g, false, err
+	}
+	g, repeated := volume.grantTo(req.IQN)
+	if !repeated {
+		g = grant{Grant: req.Grant, ID: wire.RandomHex(grantIDDigits)}
+		if g.LUN, err = h.nextLUN(); err != nil {
+			return g, false, err
+		}
+	}
+
+	a.step("admit the initiator")
+	if err := a.target.Admit(initiator(req.IQN), req.CHAP); err != nil {
+		return g, false, err
+	}
+	if !h.admitted || h.chap != req.CHAP {
+		if err := a.state.saveCredentials(req.IQN, req.CHAP); err != nil {
+			return g, false, err
+		}
+	}
+	if repeated {
+		return g, false, nil
+	}
+	if err = a.state.save("record the grant", volume.withGrant(g)); err != nil {
+		// The file may hold the grant after all, so it counts until a revoke has rewritten the file.
+		g.Revoking = true
+		a.state.index(volume.Handle, volume.withGrant(g))
+	}
+	return g, true, err
+}
+
+func (a *Agent) export(ctx context.Context, export Export) (path string, err error) {
+	a.step("open the store")
+	if export.Path, err = a.pool.Open(ctx, export.Volume, export.SizeBytes); err != nil {
+		return "", err
+	}
+	a.step("export the volume")
+	return export.Path, a.target.Export(export)
+}
+
+func (o *object) admits(req wire.Grant) error {
+	for _, g := range o.Grants {
+		same := initiator(g.IQN) == initiator(req.IQN)
+		switch {
+		case same && (g.ReadOnly != req.ReadOnly || g.Shared != req.Shared):
+			return array.Errorf(array.ErrExists, "it already has a grant with another access mode: revoke that first")
+		case !same && (!g.Shared || !req.Shared):
+			return array.Errorf(array.ErrInUse, "the volume is granted to %s: revoke that first", holder(g.Grant))
+		}
+	}
+	return nil
+}
+
+func (h host) describe() wire.Host {
+	for _, node := range h.nodes {
+		return wire.Host{Grants: len(h.nodes), Name: node, CHAPUser: h.chap.User, MutualCHAPUser: h.chap.MutualUser}
+	}
+	return wire.Host{}
+}
+
+func (h host) admits(req wire.CreateGrant) error {
+	switch held := h.describe(); {
+	case held.Grants == 0:
+		return nil
+	case held.Name != req.Node:
+		return array.Errorf(array.ErrInUse, "node %s holds grants under the same initiator name: give each node its own "+
+			"name in /etc/iscsi/initiatorname.iscsi", held.Name)
+	case h.admitted && (held.CHAPUser != req.CHAP.User || held.MutualCHAPUser != req.CHAP.MutualUser):
+		return array.Errorf(array.ErrInUse, "the initiator holds grants under other CHAP settings, and has only one "+
+			"login: give all of this array's classes the same CHAP users")
+	}
+	return nil
+}
+
+// nextLUN prefers a number that was never used, and then the one freed longest ago: a node may still have a
+// stale device under a recent one.
+func (h host) nextLUN() (int, error) {
+	usedBefore := map[int]bool{}
+	for _, lun := range h.freed {
+		usedBefore[lun] = true
+	}
+	for lun := firstLUN; lun <= lastLUN; lun++ {
+		if _, taken := h.nodes[lun]; !taken && !usedBefore[lun] {
+			return lun, nil
+		}
+	}
+	for _, lun := range h.freed {
+		if _, taken := h.nodes[lun]; !taken {
+			return lun, nil
+		}
+	}
+	return 0, array.Errorf(array.ErrLimit, "the initiator has all of its %d LUNs in use", lastLUN)
+}
+
+// revoke ends an initiator's grant, unless a node is named and the grant is another node's.
+func (a *Agent) revoke(ctx context.Context, handle, iqn, node string) error {
+	volume, unlock, err := a.lockObject(ctx, wire.KindVolume, handle)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	g, ok := volume.grantTo(iqn)
+	if !ok || node != "" && node != g.Node {
+		return nil
+	}
+	return a.revokeLocked(ctx, handle, g)
+}
+
+// revokeLocked marks the grant before it takes the access away, so that no restart brings the access back.
+func (a *Agent) revokeLocked(ctx context.Context, handle string, g grant) error {
+	ctx = context.WithoutCancel(ctx)
+	g.Revoking = true
+	volume := a.state.get(handle).withGrant(g)
+	if err := a.state.save("record the intent to revoke", volume); err != nil {
+		return err
+	}
+	a.step("unexport the volume")
+	if err := a.target.Unexport(volume.export(g)); err != nil {
+		return unknownOutcome(fmt.Sprintf("take volume %s from %s", volume.Name, holder(g.Grant)), err)
+	}
+	if volume = volume.withoutGrant(g); !volume.granted() {
+		a.step("close the store")
+		if err := a.pool.Close(ctx, handle); err != nil {
+			return unknownOutcome("close volume "+volume.Name, err)
+		}
+	}
+
+	unlock, err := a.lock(ctx, hostKey(g.IQN))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err := a.state.saveFreed(g.IQN, g.LUN); err != nil {
+		return err
+	}
+	return a.state.save("record the revoke", volume)
+}
+
+func (a *Agent) inspectHost(_ context.Context, iqn string) (wire.Host, error) {
+	return a.state.host(iqn).describe(), nil
+}

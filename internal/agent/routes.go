@@ -1,0 +1,120 @@
+package agent
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+
+	"github.com/lunar-csi/lunar/internal/agent/wire"
+	"github.com/lunar-csi/lunar/internal/version"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// endpoint answers one route. A nil reply is 204 No Content.
+type endpoint func(*http.Request) (reply any, err error)
+
+// endpoints is the API, as api/array-agent.openapi.yaml describes it.
+func (a *Agent) endpoints() map[string]endpoint {
+	return map[string]endpoint{
+		"GET /v1/info":        reads("", a.info),
+		"GET /v1/capacity":    reads("", a.capacity),
+		"GET /v1/health":      reads("", a.health),
+		"GET /v1/hosts/{iqn}": reads("iqn", a.inspectHost),
+
+		"GET /v1/volumes":                          a.serveVolumes,
+		"POST /v1/volumes":                         creates(a.createVolume),
+		"GET /v1/volume-names/{name}":              reads("name", a.findVolume),
+		"GET /v1/volumes/{handle}":                 reads("handle", a.getVolume),
+		"PATCH /v1/volumes/{handle}":               changes(a.modifyVolume),
+		"DELETE /v1/volumes/{handle}":              deletes(a.deleteVolume),
+		"POST /v1/volumes/{handle}/expand":         changes(a.expandVolume),
+		"GET /v1/volumes/{handle}/health":          reads("handle", a.volumeHealth),
+		"POST /v1/volumes/{handle}/grants":         changes(a.grant),
+		"DELETE /v1/volumes/{handle}/grants/{iqn}": a.serveRevoke,
+
+		"GET /v1/snapshots":             a.serveSnapshots,
+		"POST /v1/snapshots":            creates(a.createSnapshot),
+		"GET /v1/snapshot-names/{name}": reads("name", a.findSnapshot),
+		"GET /v1/snapshots/{handle}":    reads("handle", a.getSnapshot),
+		"DELETE /v1/snapshots/{handle}": deletes(a.deleteSnapshot),
+
+		"POST /v1/groups":            creates(a.createGroup),
+		"GET /v1/group-names/{name}": reads("name", a.findGroup),
+		"GET /v1/groups/{handle}":    reads("handle", a.getGroup),
+		"DELETE /v1/groups/{handle}": deletes(a.deleteGroup),
+	}
+}
+
+func (a *Agent) newRoutes() *http.ServeMux {
+	mux := http.NewServeMux()
+	for pattern, e := range a.endpoints() {
+		mux.Handle(pattern, e)
+	}
+	// Never "not found", which a client would take as word that its volume is gone.
+	mux.Handle("/", endpoint(func(r *http.Request) (any, error) {
+		return nil, array.Errorf(array.ErrUnsupported, "array-agent %s has no route %.16s %.128q", version.String(), r.Method, r.URL.Path)
+	}))
+	return mux
+}
+
+// ServeHTTP serves the API to anyone: put RequireToken in front of it.
+func (a *Agent) ServeHTTP(w http.ResponseWriter, r *http.Request) { a.routes.ServeHTTP(w, r) }
+
+func reads[Reply any](pathValue string, read func(context.Context, string) (Reply, error)) endpoint {
+	return func(r *http.Request) (any, error) { return read(r.Context(), r.PathValue(pathValue)) }
+}
+
+func creates[Body, Reply any](create func(context.Context, Body) (Reply, error)) endpoint {
+	return changes(func(ctx context.Context, _ string, body Body) (Reply, error) { return create(ctx, body) })
+}
+
+func changes[Body, Reply any](change func(context.Context, string, Body) (Reply, error)) endpoint {
+	return func(r *http.Request) (any, error) {
+		var body Body
+		if err := decodeBody(r, &body); err != nil {
+			return nil, err
+		}
+		return change(r.Context(), r.PathValue("handle"), body)
+	}
+}
+
+func deletes(remove func(context.Context, string) error) endpoint {
+	return func(r *http.Request) (any, error) { return nil, remove(r.Context(), r.PathValue("handle")) }
+}
+
+func (a *Agent) info(context.Context, string) (wire.Info, error) {
+	return wire.Info{Serial: a.state.serial, Version: version.String()}, nil
+}
+
+func (a *Agent) serveRevoke(r *http.Request) (any, error) {
+	return nil, a.revoke(r.Context(), r.PathValue("handle"), r.PathValue("iqn"), r.URL.Query().Get("node"))
+}
+
+func (a *Agent) serveVolumes(r *http.Request) (any, error) {
+	l, err := parseListing(r)
+	if err != nil {
+		return nil, err
+	}
+	return a.listVolumes(l)
+}
+
+func (a *Agent) serveSnapshots(r *http.Request) (any, error) {
+	l, err := parseListing(r)
+	if err != nil {
+		return nil, err
+	}
+	return a.listSnapshots(l, r.URL.Query().Get("volume"))
+}
+
+func parseListing(r *http.Request) (listing, error) {
+	query := r.URL.Query()
+	l := listing{cluster: query.Get("cluster"), token: query.Get("pageToken"), limit: wire.MaxPageLength}
+	if text := query.Get("limit"); text != "" {
+		limit, err := strconv.Atoi(text)
+		if err != nil || limit < 1 {
+			return l, invalid("limit is %.32q: want a positive number", text)
+		}
+		l.limit = min(limit, l.limit)
+	}
+	return l, nil
+}

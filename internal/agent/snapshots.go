@@ -1,0 +1,121 @@
+package agent
+
+import (
+	"context"
+	"slices"
+
+	"github.com/lunar-csi/lunar/internal/agent/pool"
+	"github.com/lunar-csi/lunar/internal/agent/wire"
+)
+
+func (a *Agent) createSnapshot(ctx context.Context, req wire.CreateSnapshot) (wire.Snapshot, error) {
+	o, err := a.capture(ctx, newObject(wire.KindSnapshot, req.Name, req.Labels), []string{req.Volume})
+	if err != nil {
+		return wire.Snapshot{}, err
+	}
+	return o.snapshot(o.Handle), nil
+}
+
+func (a *Agent) createGroup(ctx context.Context, req wire.CreateGroup) (wire.Group, error) {
+	if len(req.Volumes) == 0 || len(req.Volumes) > wire.MaxGroupVolumes {
+		return wire.Group{}, invalid("a group snapshot takes 1 to %d volumes, not %d", wire.MaxGroupVolumes, len(req.Volumes))
+	}
+	if len(slices.Compact(slices.Sorted(slices.Values(req.Volumes)))) != len(req.Volumes) {
+		return wire.Group{}, invalid("a group snapshot takes each volume only once")
+	}
+	o, err := a.capture(ctx, newObject(wire.KindGroup, req.Name, req.Labels), req.Volumes)
+	if err != nil {
+		return wire.Group{}, err
+	}
+	return o.group(), nil
+}
+
+// capture gives a new snapshot or group the content that the volumes have at one moment.
+func (a *Agent) capture(ctx context.Context, o *object, volumes []string) (*object, error) {
+	unlockName, err := a.claimName(ctx, o.kind(), o.Name, o.Labels)
+	if err != nil {
+		return nil, err
+	}
+	defer unlockName()
+	sizes := map[string]int64{}
+	for _, handle := range slices.Sorted(slices.Values(volumes)) {
+		volume, unlock, err := a.lockObject(ctx, wire.KindVolume, handle)
+		if err != nil {
+			return nil, err
+		}
+		defer unlock()
+		sizes[handle] = volume.SizeBytes
+	}
+
+	var copies []pool.Copy
+	for _, volume := range volumes {
+		m := member{Handle: o.Handle, Volume: volume, SizeBytes: sizes[volume]}
+		if o.kind() == wire.KindGroup {
+			m.Handle = wire.KindSnapshot.NewHandle()
+		}
+		o.Members = append(o.Members, m)
+		copies = append(copies, pool.Copy{From: volume, To: m.Handle, Size: m.SizeBytes})
+	}
+	return a.build(ctx, o, func(ctx context.Context) error { return a.pool.Copy(ctx, copies) })
+}
+
+func (a *Agent) getSnapshot(_ context.Context, handle string) (wire.Snapshot, error) {
+	o, err := a.state.ready(wire.KindSnapshot, handle)
+	if err != nil {
+		return wire.Snapshot{}, err
+	}
+	return o.snapshot(handle), nil
+}
+
+func (a *Agent) findSnapshot(ctx context.Context, name string) (wire.Snapshot, error) {
+	o, err := a.find(ctx, wire.KindSnapshot, name)
+	if err != nil {
+		return wire.Snapshot{}, err
+	}
+	return o.snapshot(o.Handle), nil
+}
+
+func (a *Agent) listSnapshots(l listing, volume string) (wire.Page[wire.Snapshot], error) {
+	var snapshots []wire.Snapshot
+	for _, o := range a.state.all(func(o *object) bool { return o.kind() != wire.KindVolume && l.includes(o) }) {
+		snapshots = append(snapshots, o.snapshots()...)
+	}
+	snapshots = slices.DeleteFunc(snapshots, func(s wire.Snapshot) bool { return volume != "" && s.Volume != volume })
+	return pageOf(l, wire.KindSnapshot, snapshots, func(s wire.Snapshot) string { return s.Handle })
+}
+
+func (a *Agent) deleteSnapshot(ctx context.Context, handle string) error {
+	return a.deleteCapture(ctx, wire.KindSnapshot, handle)
+}
+
+func (a *Agent) getGroup(_ context.Context, handle string) (wire.Group, error) {
+	o, err := a.state.ready(wire.KindGroup, handle)
+	if err != nil {
+		return wire.Group{}, err
+	}
+	return o.group(), nil
+}
+
+func (a *Agent) findGroup(ctx context.Context, name string) (wire.Group, error) {
+	o, err := a.find(ctx, wire.KindGroup, name)
+	if err != nil {
+		return wire.Group{}, err
+	}
+	return o.group(), nil
+}
+
+func (a *Agent) deleteGroup(ctx context.Context, handle string) error {
+	return a.deleteCapture(ctx, wire.KindGroup, handle)
+}
+
+func (a *Agent) deleteCapture(ctx context.Context, kind wire.Kind, handle string) error {
+	o, unlock, err := a.lockObject(ctx, kind, handle)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if o.Handle != handle {
+		return invalid("snapshot %s is part of group snapshot %s: delete the group", handle, o.Name)
+	}
+	return a.destroy(ctx, o)
+}

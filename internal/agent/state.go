@@ -1,0 +1,214 @@
+package agent
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/lunar-csi/lunar/internal/agent/wire"
+	"github.com/lunar-csi/lunar/internal/atomicfile"
+)
+
+// state is the state directory, with an index in memory. Its mutex is never held over I/O.
+type state struct {
+	dir    string
+	lock   *os.File
+	serial string
+	step   func(string)
+	// damaged holds the objects whose files could not be read at the start, by handle.
+	damaged map[string]error
+
+	mu      sync.Mutex
+	objects map[string]*object
+	byName  map[string]*object
+	// groups finds a group by the handle of any of its members.
+	groups map[string]*object
+	hosts  map[string]*host
+	// committed is the sum of the volumes' sizes, and of the space that running changes have reserved.
+	committed int64
+}
+
+// host is what the agent holds for one initiator. Beyond the state's mutex, its user holds the host's lock.
+type host struct {
+	// admitted tells that the credentials are on disk.
+	admitted bool
+	chap     wire.CHAP
+	freed    []int
+	// nodes holds the node name of each grant, by LUN.
+	nodes map[int]string
+}
+
+func nameKey(kind wire.Kind, name string) string { return kind.String() + " name " + name }
+
+// get returns the object with this handle, or the group that the snapshot with this handle is part of.
+func (s *state) get(handle string) *object {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if o := s.objects[handle]; o != nil {
+		return o
+	}
+	return s.groups[handle]
+}
+
+// ready is get for callers of the API.
+func (s *state) ready(kind wire.Kind, handle string) (*object, error) {
+	if err := s.damaged[handle]; err != nil {
+		return nil, unknownOutcome("the agent's record of "+handle+" is damaged", err)
+	}
+	if o := s.get(handle); o != nil && o.Phase == phaseReady && kind.Issues(handle) {
+		return o, nil
+	}
+	return nil, kind.NotFound(handle)
+}
+
+func (s *state) named(kind wire.Kind, name string) *object {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.byName[nameKey(kind, name)]
+}
+
+func (s *state) all(keep func(*object) bool) (objects []*object) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, o := range s.objects {
+		if keep(o) {
+			objects = append(objects, o)
+		}
+	}
+	return objects
+}
+
+func (s *state) save(step string, o *object) error {
+	s.step(step)
+	if err := writeJSON(s.objectPath(o.Handle), o); err != nil {
+		return unknownOutcome(step, err)
+	}
+	s.index(o.Handle, o)
+	return nil
+}
+
+func (s *state) remove(o *object) error {
+	s.step("remove the record")
+	if err := atomicfile.Remove(s.objectPath(o.Handle)); err != nil {
+		return unknownOutcome("remove the record", err)
+	}
+	s.index(o.Handle, nil)
+	return nil
+}
+
+// index replaces what is known under a handle with o, or with nothing.
+func (s *state) index(handle string, o *object) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old := s.objects[handle]; old != nil {
+		delete(s.objects, handle)
+		if old.Phase == phaseReady {
+			delete(s.byName, nameKey(old.kind(), old.Name))
+		}
+		for _, m := range old.Members {
+			delete(s.groups, m.Handle)
+		}
+		for _, g := range old.Grants {
+			delete(s.hostLocked(g.IQN).nodes, g.LUN)
+		}
+		s.committed -= old.SizeBytes
+	}
+	if o == nil {
+		return
+	}
+	s.objects[handle] = o
+	if o.Phase == phaseReady {
+		s.byName[nameKey(o.kind(), o.Name)] = o
+	}
+	if o.kind() == wire.KindGroup {
+		for _, m := range o.Members {
+			s.groups[m.Handle] = o
+		}
+	}
+	for _, g := range o.Grants {
+		s.hostLocked(g.IQN).nodes[g.LUN] = g.Node
+	}
+	s.committed += o.SizeBytes
+}
+
+// reserve counts size as committed until release is called, unless that would pass the limit.
+func (s *state) reserve(size, limit int64) (release func(), ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if size > 0 && s.committed+size > limit {
+		return nil, false
+	}
+	s.committed += size
+	return sync.OnceFunc(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.committed -= size
+	}), true
+}
+
+func (s *state) committedBytes() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.committed
+}
+
+func (s *state) hostLocked(iqn string) *host {
+	h := s.hosts[initiator(iqn)]
+	if h == nil {
+		h = &host{nodes: map[int]string{}}
+		s.hosts[initiator(iqn)] = h
+	}
+	return h
+}
+
+// host returns a copy, which is empty for an unknown initiator.
+func (s *state) host(iqn string) host {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h := s.hosts[initiator(iqn)]
+	if h == nil {
+		return host{}
+	}
+	return host{admitted: h.admitted, chap: h.chap, freed: slices.Clone(h.freed), nodes: maps.Clone(h.nodes)}
+}
+
+func (s *state) changeHost(iqn string, change func(*host)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(s.hostLocked(iqn))
+}
+
+func (s *state) credentials() map[string]wire.CHAP {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all := map[string]wire.CHAP{}
+	for iqn, h := range s.hosts {
+		if h.admitted {
+			all[iqn] = h.chap
+		}
+	}
+	return all
+}
+
+func (s *state) saveCredentials(iqn string, chap wire.CHAP) error {
+	const step = "record the credentials"
+	s.step(step)
+	if err := writeJSON(s.hostPath(credentialsDir, iqn), credentials{stateVersion, initiator(iqn), chap}); err != nil {
+		return unknownOutcome(step, err)
+	}
+	s.changeHost(iqn, func(h *host) { h.admitted, h.chap = true, chap })
+	return nil
+}
+
+// saveFreed moves a LUN number to the end of the initiator's history.
+func (s *state) saveFreed(iqn string, lun int) error {
+	const step = "record the freed LUN"
+	s.step(step)
+	freed := append(slices.DeleteFunc(s.host(iqn).freed, func(other int) bool { return other == lun }), lun)
+	if err := writeJSON(s.hostPath(lunsDir, iqn), lunHistory{stateVersion, initiator(iqn), freed}); err != nil {
+		return unknownOutcome(step, err)
+	}
+	s.changeHost(iqn, func(h *host) { h.freed = freed })
+	return nil
+}

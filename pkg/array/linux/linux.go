@@ -1,0 +1,31 @@
+// Package linux is the back end for a Linux host that runs array-agent.
+package linux
+
+import (
+	"errors"
+
+	"github.com/lunar-csi/lunar/internal/agent/client"
+	"github.com/lunar-csi/lunar/internal/rest"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+type settings struct {
+	rest.Settings
+	TokenFile string `json:"tokenFile"`
+}
+
+// New is an [array.Constructor]. Its config keys are endpoint, caFile and tokenFile.
+func New(options array.Options) (array.Array, error) {
+	var s settings
+	if err := options.Decode(&s); err != nil {
+		return nil, err
+	}
+	if s.TokenFile == "" {
+		return nil, errors.New("tokenFile is missing: name a copy of the token that array-agent init made")
+	}
+	c, err := client.New(options.Cluster, s.Settings, rest.Options{Auth: rest.BearerFile(s.TokenFile)})
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}

@@ -1,0 +1,68 @@
+package mock_test
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/yaml"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+	"github.com/lunar-csi/lunar/pkg/array/arraytest"
+	"github.com/lunar-csi/lunar/pkg/array/mock"
+)
+
+func options(config string) array.Options {
+	return array.Options{Name: "trial", Cluster: "test", Decode: func(settings any) error {
+		return yaml.UnmarshalStrict([]byte(config), settings)
+	}}
+}
+
+func open(t *testing.T, dir string) array.Array {
+	a, err := mock.New(options("dir: " + dir))
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, a.(io.Closer).Close()) })
+	return a
+}
+
+func TestConformance(t *testing.T) {
+	arraytest.Run(t, open(t, t.TempDir()), arraytest.Options{Cluster: "test"})
+}
+
+func TestNewTouchesNothing(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "array")
+	open(t, dir)
+	_, err := os.Stat(dir)
+	require.ErrorIs(t, err, os.ErrNotExist)
+}
+
+func TestDirectoryHasOneUserAtATime(t *testing.T) {
+	dir := t.TempDir()
+	first, second := open(t, dir), open(t, dir)
+	serial, err := first.Serial(t.Context())
+	require.NoError(t, err)
+	_, err = second.Create(t.Context(), array.CreateRequest{Name: "a", SizeBytes: 1 << 20})
+	require.ErrorIs(t, err, array.ErrUnavailable)
+	require.ErrorContains(t, err, "in use by another process")
+
+	require.NoError(t, first.(io.Closer).Close())
+	again, err := second.Serial(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, serial, again)
+}
+
+func TestBadConfigIsNamed(t *testing.T) {
+	for config, want := range map[string]string{
+		"capacity: 1Gi":             "dir is",
+		"dir: trial":                "absolute path",
+		"{dir: /a, capacity: lots}": "capacity is",
+		"{dir: /a, capacity: 10}":   "capacity is",
+		"{dir: /a, capacity: -1Gi}": "capacity is",
+		"{dir: /a, size: 1Gi}":      `"size"`,
+	} {
+		_, err := mock.New(options(config))
+		require.ErrorContains(t, err, want, config)
+	}
+}
