@@ -1,0 +1,154 @@
+package attach
+
+import (
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/lunar-csi/lunar/internal/blockdev"
+	"github.com/lunar-csi/lunar/internal/iscsi"
+	"github.com/lunar-csi/lunar/internal/keylock"
+	"github.com/lunar-csi/lunar/internal/multipath"
+	"github.com/lunar-csi/lunar/internal/scsi"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// ISCSI attaches volumes through the host's open-iscsi and multipathd.
+type ISCSI struct {
+	initiator *iscsi.Initiator
+	// diskLocks is keyed by SCSI address for one disk, and by WWID for a whole device.
+	diskLocks keylock.Set
+
+	mu sync.Mutex
+	// claims are the volumes that are attached or on their way, by ID. Their targets stay logged in.
+	claims map[string]Volume
+	// severed holds the WWIDs whose devices must get no path again.
+	severed map[string]bool
+}
+
+// NewISCSI returns a transport that logs in under this name, and knows of the volumes that are attached.
+func NewISCSI(initiatorName string, attached []Volume) *ISCSI {
+	t := &ISCSI{initiator: &iscsi.Initiator{Name: initiatorName}, claims: map[string]Volume{}, severed: map[string]bool{}}
+	for _, v := range attached {
+		t.claims[v.ID] = v
+	}
+	return t
+}
+
+// Device implements Transport.
+func (t *ISCSI) Device(v Volume) (blockdev.Device, error) {
+	if m, found, err := multipath.Find(v.WWID); found || err != nil || v.Multipath {
+		return m.Device, err
+	}
+	var device blockdev.Device
+	for _, disk := range disksAtLUN(v) {
+		if believedWWID(disk) == v.WWID && (device == "" || disk.Device().Claimed()) {
+			device = disk.Device()
+		}
+	}
+	return device, nil
+}
+
+// Paths implements Transport.
+func (t *ISCSI) Paths(v Volume) (up, want int) {
+	disks := disksOf(v)
+	if m, found, _ := multipath.Find(v.WWID); found {
+		active, _ := multipath.ActivePaths(m)
+		disks = slices.DeleteFunc(disks, func(disk scsi.Disk) bool { return !slices.Contains(active, disk.Device()) })
+	}
+	for _, disk := range disks {
+		if disk.Running() {
+			up++
+		}
+	}
+	return up, max(len(v.Portals), 1)
+}
+
+// disksAtLUN returns what the kernel has at the volume's LUN, whichever volume that is.
+func disksAtLUN(v Volume) []scsi.Disk {
+	var disks []scsi.Disk
+	for _, session := range iscsi.Sessions(v.Target) {
+		if disk := session.Disk(v.LUN); disk.Exists() {
+			disks = append(disks, disk)
+		}
+	}
+	return disks
+}
+
+// disksOf returns the disks that the host takes for this volume.
+func disksOf(v Volume) []scsi.Disk {
+	disks := disksAtLUN(v)
+	m, _, _ := multipath.Find(v.WWID)
+	for _, member := range m.Device.Members() {
+		if disk, ok := scsi.DiskOf(member); ok && !slices.Contains(disks, disk) {
+			disks = append(disks, disk)
+		}
+	}
+	return slices.DeleteFunc(disks, func(disk scsi.Disk) bool { return believedWWID(disk) != v.WWID })
+}
+
+// believedWWID returns the volume whose writes the host would send to a disk.
+func believedWWID(disk scsi.Disk) string {
+	for _, holder := range disk.Device().Holders() {
+		if wwid, ok := multipath.WWIDOf(holder); ok {
+			return wwid
+		}
+	}
+	if cached := disk.CachedIdentity(); len(cached) > 0 {
+		return cached[0]
+	}
+	return ""
+}
+
+func (t *ISCSI) claim(v Volume) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.claims[v.ID] = v
+}
+
+func (t *ISCSI) release(v Volume) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.claims, v.ID)
+	delete(t.severed, v.WWID)
+}
+
+// claimed reports whether a volume other than except uses this LUN of a target, or with array.AnyLUN any.
+func (t *ISCSI) claimed(target string, lun int, except string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, v := range t.claims {
+		sameLUN := v.LUN == lun || v.LUN == array.AnyLUN || lun == array.AnyLUN
+		if v.ID != except && sameLUN && strings.EqualFold(v.Target, target) {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *ISCSI) claimedWWID(wwid string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, v := range t.claims {
+		if v.WWID == wwid {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *ISCSI) setSevered(wwid string, severed bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if severed {
+		t.severed[wwid] = true
+	} else {
+		delete(t.severed, wwid)
+	}
+}
+
+func (t *ISCSI) isSevered(wwid string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.severed[wwid]
+}

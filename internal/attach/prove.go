@@ -1,0 +1,109 @@
+package attach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/lunar-csi/lunar/internal/multipath"
+	"github.com/lunar-csi/lunar/internal/scsi"
+	"github.com/lunar-csi/lunar/internal/wait"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// A path that takes longer than this to say what it is counts as down.
+const proofTimeout = 30 * time.Second
+
+// errElsewhere is the array's own word that a LUN does not lead to the volume, as opposed to silence.
+var errElsewhere = errors.New("the LUN does not lead to this volume")
+
+// Prove implements Transport.
+func (t *ISCSI) Prove(ctx context.Context, v Volume) error {
+	if t.isSevered(v.WWID) {
+		return ErrRevoked
+	}
+	failures := eachDisk(disksOf(v), func(disk scsi.Disk) error { return t.prove(ctx, disk, v.WWID) })
+	return t.verdict(ctx, v, failures)
+}
+
+// verdict severs a volume that no path confirms and some path denies.
+func (t *ISCSI) verdict(ctx context.Context, v Volume, outcomes []error) error {
+	failure := errors.Join(outcomes...)
+	switch {
+	case t.isSevered(v.WWID):
+		return ErrRevoked
+	case slices.Contains(outcomes, nil):
+		return nil
+	case errors.Is(failure, errElsewhere):
+		return errors.Join(ErrRevoked, t.Sever(ctx, v))
+	case failure == nil:
+		failure = errors.New("all its disks are gone")
+	}
+	return array.Errorf(array.ErrUnavailable, "no path to the array works (%w): check the network and the array", failure)
+}
+
+// prove checks, live, that a disk is the given volume. A disk that is not what the host takes it for is
+// removed, whoever it belongs to: sysfs and udev keep the old WWID when a LUN number is reused.
+func (t *ISCSI) prove(ctx context.Context, disk scsi.Disk, wwid string) error {
+	believed := believedWWID(disk)
+	probe, cancel := context.WithTimeout(ctx, proofTimeout)
+	defer cancel()
+	live, err := disk.Identify(probe)
+	switch {
+	case errors.Is(err, scsi.ErrNoLUN):
+		return errors.Join(fmt.Errorf("%w: %w", errElsewhere, err), t.remove(ctx, disk, believed))
+	case err != nil:
+		return err
+	case !live.Is(believed):
+		klog.InfoS("Cutting off a stale device, whose LUN now leads to another volume", "disk", disk, "was", believed, "is", live[0])
+		stale := fmt.Errorf("%w: disk %s was %s and is now %s", errElsewhere, disk, believed, live[0])
+		return errors.Join(stale, t.remove(ctx, disk, believed), t.Sever(ctx, Volume{WWID: believed}))
+	case believed != wwid:
+		return fmt.Errorf("%w: LUN %d has WWID %s, not %s", errElsewhere, disk.LUN, believed, wwid)
+	}
+	return nil
+}
+
+// Sever implements Transport.
+func (t *ISCSI) Sever(ctx context.Context, v Volume) error {
+	t.setSevered(v.WWID, true)
+	// Queueing stops first, since removing a disk can wait for I/O. Paths that live are removed next.
+	m, found, err := multipath.Find(v.WWID)
+	if found {
+		err = multipath.StopQueueing(ctx, m)
+	}
+	return errors.Join(err, t.removeDisks(ctx, v))
+}
+
+func (t *ISCSI) removeDisks(ctx context.Context, v Volume) error {
+	return errors.Join(eachDisk(disksOf(v), func(disk scsi.Disk) error { return t.remove(ctx, disk, v.WWID) })...)
+}
+
+// remove drops a disk without flushing into it, unless its address has meanwhile gone to another volume.
+func (t *ISCSI) remove(ctx context.Context, disk scsi.Disk, wwid string) error {
+	unlock, err := t.diskLocks.Lock(ctx, disk.String())
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if !disk.Exists() || believedWWID(disk) != wwid {
+		return nil
+	}
+	return wait.Call(ctx, disk.Remove)
+}
+
+// eachDisk works on all disks at once, so that a dead path delays no other.
+func eachDisk(disks []scsi.Disk, work func(scsi.Disk) error) []error {
+	outcomes := make([]error, len(disks))
+	var group sync.WaitGroup
+	for i, disk := range disks {
+		group.Go(func() { outcomes[i] = work(disk) })
+	}
+	group.Wait()
+	return outcomes
+}

@@ -1,0 +1,58 @@
+package blockdev
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// BlockSize divides the offset and length of all direct I/O.
+const BlockSize = 4096
+
+// Direct reads from the device itself, never from a cache that another node may have outdated.
+type Direct struct {
+	file *os.File
+}
+
+// OpenDirect opens the device for direct reads.
+func (d Device) OpenDirect() (*Direct, error) {
+	file, err := os.OpenFile(d.Path(), os.O_RDONLY|unix.O_DIRECT, 0)
+	if err != nil {
+		return nil, err
+	}
+	return &Direct{file}, nil
+}
+
+// ReadAt implements io.ReaderAt for whole blocks.
+func (d *Direct) ReadAt(p []byte, offset int64) (int, error) {
+	buffer := aligned(len(p))
+	n, err := d.file.ReadAt(buffer, offset)
+	return copy(p, buffer[:n]), err
+}
+
+// Close releases the device.
+func (d *Direct) Close() error { return d.file.Close() }
+
+// WriteBlock durably writes one block, padded with zeros.
+func (d Device) WriteBlock(data []byte, offset int64) error {
+	file, err := os.OpenFile(d.Path(), os.O_WRONLY|unix.O_DIRECT, 0)
+	if err != nil {
+		return err
+	}
+	buffer := aligned(BlockSize)
+	copy(buffer, data)
+	_, err = file.WriteAt(buffer, offset)
+	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return fmt.Errorf("write at byte %d: %w", offset, err)
+	}
+	return nil
+}
+
+func aligned(length int) []byte {
+	buffer := make([]byte, length+BlockSize)
+	skip := int(-uintptr(unsafe.Pointer(&buffer[0])) & (BlockSize - 1))
+	return buffer[skip : skip+length]
+}

@@ -1,0 +1,249 @@
+// Package iscsi logs in to and out of targets through the host's own open-iscsi, and reads sessions from sysfs.
+package iscsi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os/exec"
+	"slices"
+	"strconv"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/lunar-csi/lunar/internal/hostexec"
+	"github.com/lunar-csi/lunar/internal/keylock"
+	"github.com/lunar-csi/lunar/internal/wait"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// Exit statuses of iscsiadm.
+const (
+	exitSessionExists = 15
+	exitLoginFatal    = 19
+	exitNoDaemon      = 20
+	exitNothingFound  = 21
+	exitLoginRefused  = 24
+)
+
+// How long a session that exists, on a portal that answers, gets to reconnect by itself.
+const reconnectTimeout = 15 * time.Second
+
+var iscsid = &hostexec.Daemon{Name: "iscsid"}
+
+// Initiator makes sessions under one name. It shares those that others made, and ends only its own.
+type Initiator struct {
+	Name string
+
+	// A login shares its target's lock and holds its portal's; a logout holds the target's alone.
+	locks keylock.Set
+}
+
+// Describe says where the host's iscsiadm is, or why there is none.
+func Describe() (string, error) {
+	root := iscsid.Root()
+	path, err := hostexec.Find(root, "iscsiadm")
+	return root + path, err
+}
+
+// Login returns a live session to the portal, making one if need be.
+func (i *Initiator) Login(ctx context.Context, target, portal string, chap array.CHAP) (Session, error) {
+	addresses, err := resolve(ctx, portal)
+	if err != nil {
+		return Session{}, array.Errorf(array.ErrUnavailable, "unreachable: %w", err)
+	}
+	if session, ok := sessionAt(target, addresses...); ok && session.Up() {
+		return session, nil
+	}
+	address, err := firstReachable(ctx, addresses)
+	if err != nil {
+		return Session{}, array.Errorf(array.ErrUnavailable, "unreachable: %w", err)
+	}
+
+	unlockTarget, err := i.locks.Share(ctx, target, "login")
+	if err != nil {
+		return Session{}, err
+	}
+	defer unlockTarget()
+	unlockPortal, err := i.locks.Lock(ctx, target+" "+address.String())
+	if err != nil {
+		return Session{}, err
+	}
+	defer unlockPortal()
+
+	session, exists := sessionAt(target, address)
+	if exists && !session.Up() && owns(session) && !session.uses(chap) {
+		klog.InfoS("Replacing a dead session whose CHAP credentials are outdated", "target", target, "portal", address)
+		if err := logout(ctx, session); err != nil {
+			return Session{}, err
+		}
+		exists = false
+	}
+	if !exists {
+		if err := i.login(ctx, target, address, chap); err != nil {
+			return Session{}, err
+		}
+	}
+	return awaitSession(ctx, target, address)
+}
+
+func (i *Initiator) login(ctx context.Context, target string, portal netip.AddrPort, chap array.CHAP) error {
+	// Earlier records for this portal would each get a session of their own.
+	if len(recordsAt(target, portal)) > 0 {
+		if err := onRecord(ctx, target, portal, "--op", "delete"); err != nil {
+			return err
+		}
+	}
+	if err := onRecord(ctx, target, portal, "--op", "new"); err != nil {
+		return err
+	}
+	made := recordsAt(target, portal)
+	if len(made) != 1 {
+		return fmt.Errorf("iscsiadm made a node record, but %d are under %v", len(made), databaseDirs)
+	}
+	if err := made[0].update(loginSettings(i.Name, chap)); err != nil {
+		return fmt.Errorf("write the node record: %w", err)
+	}
+
+	switch err := onRecord(ctx, target, portal, "--login"); hostexec.ExitCode(err) {
+	case exitSessionExists:
+		return nil
+	case exitLoginRefused, exitLoginFatal:
+		return array.Errorf(array.ErrDenied, "the portal answered, but refused the login of %s with %s: "+
+			"check that the class's node-stage and controller-publish Secrets hold the same CHAP keys", i.Name, chap)
+	default:
+		return err
+	}
+}
+
+func awaitSession(ctx context.Context, target string, portal netip.AddrPort) (session Session, err error) {
+	ctx, cancel := context.WithTimeout(ctx, reconnectTimeout)
+	defer cancel()
+	err = wait.Until(ctx, func() (ok bool, _ error) {
+		session, ok = sessionAt(target, portal)
+		return ok && session.Up(), nil
+	})
+	if err != nil {
+		return Session{}, array.Errorf(array.ErrUnavailable, "the portal answers, but its session is not logged in: see iscsid's log")
+	}
+	return session, nil
+}
+
+// StoreCHAP brings the credentials in Lunar's records of a target up to date, for later logins.
+func (i *Initiator) StoreCHAP(ctx context.Context, target string, chap array.CHAP) error {
+	outdated := func(r record) bool { return r.chap() != chap }
+	if !slices.ContainsFunc(ownRecords(target), outdated) {
+		return nil
+	}
+	unlock, err := i.locks.Lock(ctx, target)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	for _, r := range ownRecords(target) {
+		if err := r.update(loginSettings(i.Name, chap)); err != nil {
+			return fmt.Errorf("write the node record: %w", err)
+		}
+	}
+	return nil
+}
+
+// StoredCHAP returns the credentials of the last stage on a target, preferring Lunar's records to others'.
+func StoredCHAP(target string) array.CHAP {
+	if all := append(ownRecords(target), records(iscsid.Root(), target)...); len(all) > 0 {
+		return all[0].chap()
+	}
+	return array.CHAP{}
+}
+
+// OwnTargets returns the targets that Lunar has node records for.
+func OwnTargets() []string {
+	var targets []string
+	for _, r := range ownRecords("*") {
+		targets = append(targets, r.target())
+	}
+	slices.Sort(targets)
+	return slices.Compact(targets)
+}
+
+// OwnSessions returns the sessions to a target that Lunar made.
+func OwnSessions(target string) []Session {
+	return slices.DeleteFunc(Sessions(target), func(s Session) bool { return !owns(s) })
+}
+
+// Leave ends Lunar's sessions to a target that have no disk left, and deletes their records, unless the
+// target is needed. That is asked under the lock that logins take.
+func (i *Initiator) Leave(ctx context.Context, target string, needed func() bool) error {
+	if needed() {
+		return nil
+	}
+	unlock, err := i.locks.Lock(ctx, target)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	for _, r := range ownRecords(target) {
+		session, exists := sessionAt(target, r.portal())
+		if needed() || exists && len(session.Disks()) > 0 {
+			continue
+		}
+		if exists {
+			if err := logout(ctx, session); err != nil {
+				return err
+			}
+		}
+		if err := onRecord(ctx, target, r.portal(), "--op", "delete"); err != nil && hostexec.ExitCode(err) != exitNothingFound {
+			return err
+		}
+		if err := r.removeEmptyTarget(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func logout(ctx context.Context, session Session) error {
+	err := iscsiadm(ctx, "--mode", "session", "--sid", strconv.Itoa(session.ID), "--logout")
+	if err != nil && session.attribute("state") != "" {
+		return fmt.Errorf("log out of %s at %s: %w", session.Target, session.Portal, err)
+	}
+	return nil
+}
+
+func sessionAt(target string, portals ...netip.AddrPort) (found Session, ok bool) {
+	for _, session := range Sessions(target) {
+		if slices.Contains(portals, session.Portal) && (!ok || session.Up()) {
+			found, ok = session, true
+		}
+	}
+	return found, ok
+}
+
+func recordsAt(target string, portal netip.AddrPort) []record {
+	return slices.DeleteFunc(records(iscsid.Root(), target), func(r record) bool { return r.portal() != portal })
+}
+
+func ownRecords(target string) []record {
+	return slices.DeleteFunc(records(iscsid.Root(), target), func(r record) bool { return !r.ours() })
+}
+
+func owns(session Session) bool {
+	return slices.ContainsFunc(recordsAt(session.Target, session.Portal), record.ours)
+}
+
+func onRecord(ctx context.Context, target string, portal netip.AddrPort, args ...string) error {
+	return iscsiadm(ctx, append([]string{"--mode", "node", "--targetname", target, "--portal", portal.String()}, args...)...)
+}
+
+func iscsiadm(ctx context.Context, args ...string) error {
+	_, err := hostexec.Command{Name: "iscsiadm", Args: args, Root: iscsid.Root()}.Run(ctx)
+	switch {
+	case errors.Is(err, exec.ErrNotFound):
+		return fmt.Errorf("%w: install open-iscsi (iscsi-initiator-utils on Red Hat) on the node", err)
+	case hostexec.ExitCode(err) == exitNoDaemon:
+		return fmt.Errorf("%w: start iscsid on the node", err)
+	}
+	return err
+}

@@ -1,0 +1,55 @@
+// Package wait bounds, by a context, what the kernel gives no way to cancel.
+package wait
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	firstPause   = 2 * time.Millisecond
+	longestPause = 100 * time.Millisecond
+)
+
+// Until checks a condition, often at first, until it holds, fails or the context ends.
+func Until(ctx context.Context, done func() (bool, error)) error {
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
+// Value returns the result of a call that may block in the kernel, or leaves it running when the context ends.
+func Value[T any](ctx context.Context, call func() (T, error)) (T, error) {
+	type result struct {
+		value T
+		err   error
+	}
+	var zero T
+	if err := ctx.Err(); err != nil {
+		return zero, err
+	}
+	finished := make(chan result, 1)
+	go func() {
+		value, err := call()
+		finished <- result{value, err}
+	}()
+	select {
+	case r := <-finished:
+		return r.value, r.err
+	case <-ctx.Done():
+		return zero, ctx.Err()
+	}
+}
+
+// Call is Value for a call that returns only an error.
+func Call(ctx context.Context, call func() error) error {
+	_, err := Value(ctx, func() (struct{}, error) { return struct{}{}, call() })
+	return err
+}

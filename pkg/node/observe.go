@@ -1,0 +1,109 @@
+package node
+
+import (
+	"path/filepath"
+	"slices"
+
+	"github.com/lunar-csi/lunar/internal/attach"
+	"github.com/lunar-csi/lunar/internal/blockdev"
+	"github.com/lunar-csi/lunar/internal/loop"
+	"github.com/lunar-csi/lunar/internal/luks"
+	"github.com/lunar-csi/lunar/internal/mounts"
+	"github.com/lunar-csi/lunar/internal/nodestate"
+)
+
+// A raw block volume is bound at this name under its staging path, so that it can be found without a record.
+const stagedNodeName = "device"
+
+// stack is what the kernel has of one volume now.
+type stack struct {
+	// raw is the volume as the array has it. top is what is mounted: the same, or its decrypted device.
+	raw, top blockdev.Device
+	// mount is at the staging path, if mounted. It may be of another device.
+	mount   mounts.Mount
+	mounted bool
+	// targets are the paths at which pods have the volume.
+	targets []string
+}
+
+func (s *Service) observe(table mounts.Table, record nodestate.Record) (stack, error) {
+	raw, err := s.transport(record.Volume).Device(record.Volume)
+	st := stack{raw: raw, top: topOf(raw)}
+	st.mount, st.mounted = stagedMount(table, record.StagingPath)
+	st.targets = slices.DeleteFunc(slices.Clone(record.Targets), func(path string) bool {
+		_, mounted := table.At(path)
+		return !mounted
+	})
+	return st, err
+}
+
+func (s *Service) observeNow(record nodestate.Record) (stack, error) {
+	table, err := mounts.Read()
+	if err != nil {
+		return stack{}, err
+	}
+	return s.observe(table, record)
+}
+
+// staged reports whether the staging path holds this volume's device.
+func (st stack) staged() bool { return st.mounted && st.top != "" && st.mount.Device == st.top }
+
+// foreign reports whether the staging path holds some other device, as opposed to one that is gone.
+func (st stack) foreign() bool {
+	gone := st.mount.Device == "" && !st.mount.Virtual() || luks.Orphaned(st.mount.Device)
+	return st.mounted && !st.staged() && !gone
+}
+
+// failed reports whether the staged filesystem has stopped taking writes, as it does after an I/O error.
+func (st stack) failed(record nodestate.Record) bool {
+	return !st.mount.Block && (st.mount.FilesystemReadOnly && !record.ReadOnly || st.mount.ShutDown())
+}
+
+// holds reports whether a mount is of this volume.
+func (st stack) holds(m mounts.Mount) bool {
+	return st.top != "" && (m.Device == st.top || m.Block && loop.BackingFile(m.Device) == st.top.Path())
+}
+
+func topOf(raw blockdev.Device) blockdev.Device {
+	if mapping, ok := luks.Mapping(raw); ok {
+		return mapping.Device
+	}
+	return raw
+}
+
+func stagedMount(table mounts.Table, stagingPath string) (mounts.Mount, bool) {
+	if m, ok := table.At(stagingPath); ok {
+		return m, true
+	}
+	return table.At(filepath.Join(stagingPath, stagedNodeName))
+}
+
+// recordFor returns a volume's record or, if that is lost, one worked out from the mount at a path.
+func (s *Service) recordFor(table mounts.Table, id, stagingPath string) (nodestate.Record, bool) {
+	if record, ok := s.records.Get(id); ok {
+		return record, true
+	}
+	m, mounted := stagedMount(table, stagingPath)
+	if !mounted {
+		return nodestate.Record{}, false
+	}
+	raw := m.Device
+	if beneath, ok := luks.Beneath(raw); ok {
+		raw = beneath
+	}
+	volume, ok := attach.Describe(id, raw)
+	another := func(r nodestate.Record) bool { return r.Volume.Same(volume) }
+	if !ok || volume.File != "" && !s.config.AllowLoop || slices.ContainsFunc(s.records.All(), another) {
+		return nodestate.Record{}, false
+	}
+
+	record := nodestate.Record{Volume: volume, StagingPath: stagingPath, Block: m.Block, ReadOnly: raw.ReadOnly()}
+	for _, device := range append(loop.Find(m.Device.Path()), m.Device) {
+		for _, path := range table.BoundNodes(device) {
+			if filepath.Base(path) != stagedNodeName {
+				record.Targets = append(record.Targets, path)
+			}
+		}
+	}
+	return record, true
+}

@@ -1,0 +1,162 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"k8s.io/klog/v2"
+
+	"github.com/lunar-csi/lunar/internal/attach"
+	"github.com/lunar-csi/lunar/internal/blockdev"
+	"github.com/lunar-csi/lunar/internal/csiargs"
+	"github.com/lunar-csi/lunar/internal/filesystem"
+	"github.com/lunar-csi/lunar/internal/mounts"
+	"github.com/lunar-csi/lunar/internal/nodestate"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// NodeStageVolume implements csi.NodeServer.
+func (s *Service) NodeStageVolume(ctx context.Context, call *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+	req, err := s.parseRequest(call)
+	if err == nil {
+		err = req.readSecrets(call.GetSecrets())
+	}
+	if err == nil {
+		err = s.work.call(ctx, req.id, func(ctx context.Context) error { return s.stage(ctx, req) })
+	}
+	if err != nil {
+		return nil, s.answer("stage", req.id, err)
+	}
+	return &csi.NodeStageVolumeResponse{}, nil
+}
+
+func (s *Service) stage(ctx context.Context, req request) error {
+	record, inUse, err := s.takeOver(ctx, req)
+	if err != nil {
+		return err
+	}
+	if err := step(req.id, "record the stage", func() error { return s.records.Put(record) }); err != nil {
+		return err
+	}
+	err = s.bringUp(ctx, req, &record, inUse)
+	// After a time-out the retry picks up from here. After a plain failure no unstage will come.
+	if err != nil && ctx.Err() == nil && !inUse && !req.recovering {
+		if undoErr := s.tearDown(ctx, record); undoErr != nil {
+			klog.ErrorS(undoErr, "Could not undo a failed stage", "volume", req.id)
+		}
+	}
+	if err == nil && record.Recovering {
+		record.Recovering = false
+		return s.records.Put(record)
+	}
+	return err
+}
+
+func (s *Service) bringUp(ctx context.Context, req request, record *nodestate.Record, inUse bool) error {
+	transport := s.transport(record.Volume)
+	err := step(req.id, "attach", func() error {
+		options := attach.Options{CHAP: req.chap, MinPaths: req.settings.MinPaths, SizeBytes: req.grant.SizeBytes, ReadOnly: record.ReadOnly}
+		volume, _, err := transport.Connect(ctx, record.Volume, options)
+		if volume.LUN != record.Volume.LUN {
+			record.Volume = volume
+			err = errors.Join(err, s.records.Put(*record))
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if !inUse {
+		// Nothing of the user's can be lost yet, so a stage that loses its paths fails rather than hangs.
+		defer transport.Guard(context.WithoutCancel(ctx), record.Volume)()
+	}
+
+	st, err := s.observeNow(*record)
+	if err != nil {
+		return err
+	}
+	if st.mounted && (!st.staged() || st.failed(*record)) {
+		if err := step(req.id, "remove the dead mount", func() error { return unmountStaging(ctx, *record, st) }); err != nil {
+			return err
+		}
+		st.mounted = false
+	}
+	top, content, err := prepare(ctx, req, st)
+	if err != nil {
+		return err
+	}
+	if !st.mounted {
+		if err := step(req.id, "mount", func() error { return s.mountStaging(req, *record, top, content.Type) }); err != nil {
+			return err
+		}
+	}
+	// A restore or a clone can be larger than its source, and no expand call comes for it.
+	if record.Block || record.ReadOnly || content.Fills(top.Size()) {
+		return nil
+	}
+	return step(req.id, "grow the filesystem", func() error { return filesystem.Grow(ctx, content.Type, top.Path(), record.StagingPath) })
+}
+
+func (s *Service) mountStaging(req request, record nodestate.Record, device blockdev.Device, fsType string) error {
+	if err := os.Mkdir(record.StagingPath, 0o750); err != nil && !errors.Is(err, os.ErrExist) {
+		return err
+	}
+	var err error
+	if record.Block {
+		err = bindNode(device, filepath.Join(record.StagingPath, stagedNodeName))
+	} else {
+		err = mountFilesystem(req, record, device, fsType)
+	}
+	if err != nil {
+		return err
+	}
+	st, err := s.observeNow(record)
+	if err == nil && (!st.staged() || st.failed(record)) {
+		return refuse("%s is not a working mount of %s even now: stop whatever still uses the volume on this node", record.StagingPath, device.Path())
+	}
+	return err
+}
+
+func mountFilesystem(req request, record nodestate.Record, device blockdev.Device, fsType string) error {
+	var flags []string
+	if fsType == csiargs.XFS {
+		// A clone has its source's UUID, and may be mounted beside it.
+		flags = append(flags, "nouuid")
+	}
+	advice := "check the class's mountOptions and the node's kernel log; Lunar never repairs a filesystem"
+	if record.ReadOnly {
+		flags = append(flags, "ro")
+		advice = "a volume that was not cleanly unmounted, as after a restore, must be mounted read-write once; else " + advice
+	}
+	if err := mounts.Filesystem(device.Path(), record.StagingPath, fsType, flags, req.access.MountFlags); err != nil {
+		return fmt.Errorf("%w: %s", err, advice)
+	}
+	return nil
+}
+
+func bindNode(device blockdev.Device, path string) error {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	if err := file.Close(); err != nil {
+		return err
+	}
+	return mounts.Bind(device.Path(), path, false)
+}
+
+// checkSameUse refuses to stage a mounted volume in a second way.
+func checkSameUse(req request, old nodestate.Record, st stack) error {
+	otherType := req.access.FSType != "" && req.access.FSType != st.mount.FSType
+	switch {
+	case old.StagingPath != req.stagingPath:
+		return refuse("it is already staged at %s: unstage it there first", old.StagingPath)
+	case old.Block != req.access.Block || old.ReadOnly != req.readOnly() || otherType:
+		return array.Errorf(array.ErrExists, "it is already staged with another volume mode, filesystem or read-only setting")
+	}
+	return nil
+}
