@@ -1,0 +1,71 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/lunar-csi/lunar/internal/backends"
+	"github.com/lunar-csi/lunar/internal/selftest"
+)
+
+func selftestCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "selftest [--config FILE] [--array NAME]",
+		Short: "Take a volume through its whole life on this host",
+		Long: "Creates, attaches, mounts, writes, grows, snapshots, restores, reads back and deletes a volume.\n" +
+			"It needs root. Without --config it uses the embedded mock array, in a temporary directory.",
+		Args: cobra.NoArgs,
+	}
+	options := selftest.Options{Types: backends.All}
+	command.Flags().StringVar(&options.ConfigFile, "config", "", "test an array in this config `file`")
+	command.Flags().StringVar(&options.Array, "array", "", "the array's `name`, if the config has several")
+	command.Flags().StringVar(&options.NodeName, "node-name", "", "this host's `name` as a Kubernetes node (default: the host's name)")
+	output := outputFlag(command)
+	command.RunE = func(command *cobra.Command, _ []string) (err error) {
+		if options.Array != "" && options.ConfigFile == "" {
+			return errors.New("--array needs --config")
+		}
+		if options.NodeName, err = nodeName(options.NodeName); err != nil {
+			return failed(err)
+		}
+		if !command.Flags().Changed("v") {
+			// The driver's log would drown the steps. A zero logger discards.
+			klog.SetLogger(klog.Logger{})
+		}
+		return failed(runSelftest(command, options, *output))
+	}
+	return command
+}
+
+func runSelftest(command *cobra.Command, options selftest.Options, output format) (err error) {
+	out, start := command.OutOrStdout(), time.Now()
+	if output == formatText {
+		options.OnStep = func(step selftest.Step) { printStep(out, step) }
+	}
+	// A reader that goes away, as head does, must not end the process before it has cleaned up.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	report := selftest.Run(command.Context(), options)
+	if output == formatJSON {
+		err = printJSON(out, report)
+	} else if report.Passed {
+		fmt.Fprintf(out, "\nPassed in %.1fs, and left nothing behind.\n", time.Since(start).Seconds())
+	}
+	if !report.Passed {
+		return errors.New(report.Error)
+	}
+	return err
+}
+
+func printStep(out io.Writer, step selftest.Step) {
+	line := fmt.Sprintf("%-7s %-31s %6.2fs  %s", step.Result, step.Name, step.Seconds, step.Detail)
+	fmt.Fprintln(out, strings.TrimSpace(line))
+}

@@ -1,0 +1,184 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lunar-csi/lunar/internal/backends"
+	"github.com/lunar-csi/lunar/internal/config"
+	"github.com/lunar-csi/lunar/internal/driver"
+	"github.com/lunar-csi/lunar/internal/ids"
+	"github.com/lunar-csi/lunar/internal/kube"
+	"github.com/lunar-csi/lunar/internal/server"
+	"github.com/lunar-csi/lunar/internal/version"
+	"github.com/lunar-csi/lunar/pkg/node"
+)
+
+const (
+	roleController = "controller"
+	roleNode       = "node"
+	roleAll        = "all"
+)
+
+type serveFlags struct {
+	role, endpoint, config, httpAddress string
+	leaderElection                      bool
+	topology                            []string
+	node                                node.Config
+
+	// check derives these.
+	socket    string
+	labelKeys []string
+}
+
+func serveCommand() *cobra.Command {
+	var f serveFlags
+	command := &cobra.Command{
+		Use:   "serve --role controller|node|all --endpoint unix://PATH",
+		Short: "Serve the CSI services",
+		Args:  cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if err := f.check(); err != nil {
+				return err
+			}
+			return failed(f.serve(command.Context()))
+		},
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&f.role, "role", "", "controller, node or all")
+	flags.StringVar(&f.endpoint, "endpoint", "", "the CSI socket, as `unix://PATH`")
+	flags.StringVar(&f.httpAddress, "http-address", "", "serve /healthz, /readyz and /metrics on `HOST:PORT`")
+	flags.StringVar(&f.config, "config", "", "controller: the config `file`")
+	flags.BoolVar(&f.leaderElection, "leader-election", false, "controller: stand by until this process holds the Lease in $POD_NAMESPACE, as $POD_NAME")
+	flags.StringVar(&f.node.Name, "node-name", "", "node: the Kubernetes node's `name` (default: the host's name)")
+	flags.StringVar(&f.node.Initiator, "initiator", "", "node: the iSCSI initiator's `IQN` (default: the host's own)")
+	flags.StringArrayVar(&f.topology, "topology", nil, "node: report `KEY[=VALUE]`; without a value, the Node's label gives it; repeatable")
+	flags.StringVar(&f.node.StateDir, "state-dir", "/var/lib/lunar", "node: the `directory` for its records")
+	flags.StringVar(&f.node.KubeletDir, "kubelet-dir", "", "node: register with the kubelet whose root is this `directory`")
+	flags.Int64Var(&f.node.MaxVolumes, "max-volumes", 128, "node: the most volumes attached at once; 0 is no limit")
+	flags.DurationVar(&f.node.HealInterval, "heal-interval", 10*time.Second, "node: how often to restore lost paths; 0 is never")
+	flags.DurationVar(&f.node.TrimInterval, "trim-interval", 24*time.Hour, "node: how often to give free space back to the array; 0 is never")
+	flags.BoolVar(&f.node.MultipathDropIn, "install-multipath-config", false, "node: install Lunar's multipath settings on the host at start")
+	return command
+}
+
+func (f *serveFlags) check() (err error) {
+	switch {
+	case f.role != roleController && f.role != roleNode && f.role != roleAll:
+		return fmt.Errorf("--role is %q: want controller, node or all", f.role)
+	case f.role != roleNode && f.config == "":
+		return fmt.Errorf("--role %s needs --config", f.role)
+	case f.role == roleNode && (f.config != "" || f.leaderElection):
+		return errors.New("--role node takes neither --config nor --leader-election: a node holds no array credentials")
+	case f.leaderElection && (os.Getenv("POD_NAMESPACE") == "" || os.Getenv("POD_NAME") == ""):
+		return errors.New("--leader-election needs the variables POD_NAMESPACE and POD_NAME")
+	}
+	if f.socket, err = server.ParseEndpoint(f.endpoint); err != nil {
+		return fmt.Errorf("--%w", err)
+	}
+	if _, _, err := net.SplitHostPort(f.httpAddress); f.httpAddress != "" && err != nil {
+		return fmt.Errorf("--http-address is %q: want HOST:PORT, such as :9808", f.httpAddress)
+	}
+	return errors.Join(f.checkNode(), f.checkTopology())
+}
+
+func (f *serveFlags) checkNode() error {
+	switch {
+	case f.node.MaxVolumes < 0 || f.node.HealInterval < 0 || f.node.TrimInterval < 0:
+		return errors.New("--max-volumes, --heal-interval and --trim-interval cannot be negative")
+	case !filepath.IsAbs(f.node.StateDir):
+		return fmt.Errorf("--state-dir is %q: want an absolute path", f.node.StateDir)
+	case f.node.KubeletDir != "" && !filepath.IsAbs(f.node.KubeletDir):
+		return fmt.Errorf("--kubelet-dir is %q: want an absolute path", f.node.KubeletDir)
+	case f.node.Initiator != "":
+		if err := ids.CheckISCSIName(f.node.Initiator); err != nil {
+			return fmt.Errorf("--initiator: %w", err)
+		}
+	}
+	return nil
+}
+
+func (f *serveFlags) checkTopology() error {
+	f.node.Topology = map[string]string{}
+	for _, item := range f.topology {
+		key, value, hasValue := strings.Cut(item, "=")
+		if !hasValue {
+			// serve replaces this value by the Node's label.
+			f.labelKeys, value = append(f.labelKeys, key), "pending"
+		}
+		if err := config.CheckTopology(key, value); err != nil {
+			return fmt.Errorf("--%w", err)
+		}
+		if _, repeated := f.node.Topology[key]; repeated || key == version.TopologyKey {
+			return fmt.Errorf("--topology key %s is already set", key)
+		}
+		f.node.Topology[key] = value
+	}
+	return nil
+}
+
+func (f *serveFlags) serve(ctx context.Context) (err error) {
+	options := driver.Options{Socket: f.socket, HTTPAddress: f.httpAddress}
+	if f.role != roleNode {
+		if options.Config, err = config.Open(f.config, backends.All); err != nil {
+			return err
+		}
+		defer options.Config.Close()
+	}
+	if f.role != roleController {
+		if options.Node, err = f.nodeConfig(ctx); err != nil {
+			return err
+		}
+	}
+	if f.leaderElection {
+		if options.Lease, err = newLease(); err != nil {
+			return fmt.Errorf("--leader-election: %w", err)
+		}
+	}
+	d, err := driver.New(options)
+	if err != nil {
+		return err
+	}
+	return d.Run(ctx)
+}
+
+func (f *serveFlags) nodeConfig(ctx context.Context) (_ *node.Config, err error) {
+	f.node.AllowLoop = f.role == roleAll
+	if f.node.Name, err = nodeName(f.node.Name); err != nil || len(f.labelKeys) == 0 {
+		return &f.node, err
+	}
+	api, err := kube.Connect()
+	if err != nil {
+		return nil, fmt.Errorf("--topology %s has no value, so it needs the Node's label: %w", f.labelKeys[0], err)
+	}
+	labels, err := kube.NodeLabels(ctx, api, f.node.Name, f.labelKeys)
+	maps.Copy(f.node.Topology, labels)
+	return &f.node, err
+}
+
+// nodeName defaults as the kubelet's does.
+func nodeName(given string) (string, error) {
+	if given != "" {
+		return given, nil
+	}
+	name, err := os.Hostname()
+	return strings.ToLower(name), err
+}
+
+func newLease() (driver.Lease, error) {
+	api, err := kube.Connect()
+	if err != nil {
+		return nil, err
+	}
+	return kube.NewLease(api, os.Getenv("POD_NAMESPACE"), os.Getenv("POD_NAME"))
+}

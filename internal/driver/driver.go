@@ -1,0 +1,180 @@
+// Package driver puts the CSI services, their config and their servers together into one process.
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/klog/v2"
+
+	"github.com/lunar-csi/lunar/internal/config"
+	"github.com/lunar-csi/lunar/internal/registration"
+	"github.com/lunar-csi/lunar/internal/server"
+	"github.com/lunar-csi/lunar/internal/version"
+	"github.com/lunar-csi/lunar/pkg/controller"
+	"github.com/lunar-csi/lunar/pkg/identity"
+	"github.com/lunar-csi/lunar/pkg/node"
+)
+
+// Together these fit in a pod's default grace period of 30 seconds.
+const (
+	drainTimeout   = 20 * time.Second
+	stopTimeout    = 3 * time.Second
+	releaseTimeout = 5 * time.Second
+)
+
+// Options say what to serve.
+type Options struct {
+	// Socket is the path of the CSI socket.
+	Socket string
+	// Config turns on the controller service. The caller closes it.
+	Config *config.Live
+	// Node turns on the node service. With a KubeletDir, the driver registers with the kubelet.
+	Node *node.Config
+	// Lease, if set, keeps the controller a standby until it is held.
+	Lease Lease
+	// HTTPAddress, if set, is where health and metrics are served.
+	HTTPAddress string
+}
+
+// Lease elects the one active controller.
+type Lease interface {
+	// Hold takes and keeps the lease until the context ends. It returns an error on losing it.
+	Hold(ctx context.Context) error
+	Held() bool
+	Release(ctx context.Context) error
+}
+
+// Driver is a process's CSI services.
+type Driver struct {
+	options      Options
+	metrics      *prometheus.Registry
+	grpc         *server.GRPC
+	socket, http net.Listener
+	node         *node.Service
+	registrar    *registration.Registrar
+	stopping     atomic.Bool
+}
+
+// New builds the services and opens their sockets, which [Driver.Run] closes.
+func New(options Options) (*Driver, error) {
+	d := &Driver{options: options}
+	d.metrics = d.newRegistry()
+	d.grpc = server.NewGRPC(d.metrics, d.active)
+	csi.RegisterIdentityServer(d.grpc, identity.New(d.active))
+	if options.Config != nil {
+		service := controller.New(options.Config.Fleet)
+		csi.RegisterControllerServer(d.grpc, service)
+		csi.RegisterGroupControllerServer(d.grpc, service)
+		d.metrics.MustRegister(service.Collector())
+	}
+	var err error
+	if options.Node != nil && options.Node.KubeletDir != "" {
+		if d.registrar, err = registration.New(options.Node.KubeletDir, options.Socket); err != nil {
+			return nil, err
+		}
+	}
+	// The socket comes before the node, so that a second process stops before it touches the host.
+	if d.socket, err = server.Listen(options.Socket); err != nil {
+		return nil, err
+	}
+	if err = d.addNode(); err == nil {
+		err = d.listenHTTP()
+	}
+	if err != nil {
+		return nil, errors.Join(err, d.socket.Close())
+	}
+	return d, nil
+}
+
+func (d *Driver) addNode() (err error) {
+	if d.options.Node == nil {
+		return nil
+	}
+	if d.node, err = node.New(*d.options.Node); err != nil {
+		return err
+	}
+	csi.RegisterNodeServer(d.grpc, d.node)
+	return d.metrics.Register(d.node.Collector())
+}
+
+func (d *Driver) listenHTTP() (err error) {
+	if d.options.HTTPAddress == "" {
+		return nil
+	}
+	if d.http, err = net.Listen("tcp", d.options.HTTPAddress); err != nil {
+		return fmt.Errorf("serve health and metrics: %w: choose another --http-address", err)
+	}
+	return nil
+}
+
+// Run serves until the context ends, and then lets running calls finish. After a failure, such as the loss
+// of the lease, it cuts them off and returns at once.
+func (d *Driver) Run(ctx context.Context) error {
+	// The lease must be renewed while calls drain, so the tasks outlive ctx.
+	tasks := newTasks(context.WithoutCancel(ctx))
+	defer tasks.cancel()
+	if d.http != nil {
+		web := server.NewHTTP(d.metrics, d.ready)
+		defer web.Close()
+		go func() { tasks.fail(web.Serve(d.http)) }()
+	}
+	go func() { tasks.fail(d.grpc.Serve(d.socket)) }()
+	d.start(tasks)
+	klog.InfoS("Serving", "driver", version.DriverName, "version", version.String(), "socket", d.options.Socket,
+		"controller", d.options.Config != nil, "node", d.node != nil)
+
+	drained := make(chan bool, 1)
+	defer context.AfterFunc(ctx, func() {
+		klog.InfoS("Shutting down")
+		d.stopping.Store(true)
+		drained <- d.grpc.Drain(drainTimeout)
+	})()
+	select {
+	case err := <-tasks.failed:
+		d.grpc.Drain(0)
+		tasks.stop()
+		return err
+	case idle := <-drained:
+		stopped := tasks.stop()
+		if !idle {
+			klog.InfoS("Cut off the calls that were still running; their callers will repeat them")
+		} else if stopped {
+			d.release(ctx)
+		}
+		return nil
+	}
+}
+
+func (d *Driver) start(tasks *tasks) {
+	if d.options.Config != nil {
+		tasks.run(d.options.Config.Watch)
+	}
+	if d.node != nil {
+		// A stuck disk can hold this one up, so nothing waits for it.
+		go d.node.Run(tasks.ctx)
+	}
+	if d.registrar != nil {
+		tasks.run(func(ctx context.Context) { tasks.fail(d.registrar.Run(ctx)) })
+	}
+	if d.options.Lease != nil {
+		tasks.run(func(ctx context.Context) { tasks.fail(d.options.Lease.Hold(ctx)) })
+	}
+}
+
+func (d *Driver) release(ctx context.Context) {
+	if d.options.Lease == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	if err := d.options.Lease.Release(ctx); err != nil {
+		klog.ErrorS(err, "A standby must wait for the Lease to expire")
+	}
+}

@@ -1,0 +1,98 @@
+package selftest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	stepTimeout = 5 * time.Minute
+	busyRetry   = 200 * time.Millisecond
+)
+
+// The results of a step.
+const (
+	Passed  = "ok"
+	Failed  = "failed"
+	Skipped = "skipped"
+)
+
+// Step is one line of a [Report].
+type Step struct {
+	Name    string  `json:"name"`
+	Result  string  `json:"result"`
+	Detail  string  `json:"detail,omitempty"`
+	Seconds float64 `json:"seconds"`
+}
+
+type action func(context.Context) (detail string, err error)
+
+type undo struct {
+	name string
+	call func(context.Context) error
+}
+
+// steps runs and records the steps, and remembers how to undo them.
+type steps struct {
+	onStep func(Step)
+	done   []Step
+	undos  []undo
+}
+
+func (s *steps) record(step Step) {
+	s.done = append(s.done, step)
+	if s.onStep != nil {
+		s.onStep(step)
+	}
+}
+
+func (s *steps) skip(name, reason string) {
+	s.record(Step{Name: name, Result: Skipped, Detail: reason})
+}
+
+// do lets a step end before it heeds an interrupt, so that nothing is under way when the undoing starts.
+func (s *steps) do(ctx context.Context, name string, act action) error {
+	if ctx.Err() != nil {
+		return errors.New("interrupted")
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepTimeout)
+	defer cancel()
+	start := time.Now()
+	detail, err := act(ctx)
+	// Aborted is a volume that is busy, which Kubernetes would wait for too.
+	for status.Code(err) == codes.Aborted && ctx.Err() == nil {
+		time.Sleep(busyRetry)
+		detail, err = act(ctx)
+	}
+	step := Step{Name: name, Result: Passed, Detail: detail, Seconds: time.Since(start).Round(time.Millisecond).Seconds()}
+	if err != nil {
+		step.Result, step.Detail = Failed, ""
+		err = fmt.Errorf("%s: %s", name, status.Convert(err).Message())
+	}
+	s.record(step)
+	return err
+}
+
+// later notes how to undo a step. It comes before the step, since one that fails may have half happened.
+func (s *steps) later(name string, call func(context.Context) error) {
+	s.undos = append(s.undos, undo{name: name, call: call})
+}
+
+// undoTo undoes the latest steps until only keep are left. It stops at a failure, as Kubernetes would.
+func (s *steps) undoTo(ctx context.Context, keep int) error {
+	for i, u := range slices.Backward(s.undos[keep:]) {
+		if err := s.do(context.WithoutCancel(ctx), u.name, func(ctx context.Context) (string, error) { return "", u.call(ctx) }); err != nil {
+			return err
+		}
+		s.undos = s.undos[:keep+i]
+	}
+	return nil
+}
+
+func (s *steps) undoAll(ctx context.Context) error { return s.undoTo(ctx, 0) }
