@@ -26,7 +26,7 @@ type Array interface {
 	// List returns one page of the volumes that this cluster owns.
 	List(ctx context.Context, page Page) (volumes []Volume, next string, err error)
 	// Delete destroys a volume, and never its snapshots or clones: where they cannot outlive it, the answer
-	// is [ErrHasDependents]. A volume that is granted or protected is [ErrInUse].
+	// is [ErrHasDependents]. A volume that is granted or protected is [ErrInUse], with dependents or without.
 	Delete(ctx context.Context, handle string) error
 
 	// Grant makes the volume visible to one more host. Repeating it returns the same attachment, with

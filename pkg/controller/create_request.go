@@ -59,7 +59,7 @@ func parseOrder(f *fleet.Fleet, req *csi.CreateVolumeRequest) (*order, error) {
 		if err != nil {
 			return nil, err
 		}
-		o.source, o.digest, allowed = &source, o.class.Digest(source.String()), []*fleet.Array{source.array}
+		o.source, o.digest, allowed = &source, o.class.Digest(source.id()), []*fleet.Array{source.array}
 	}
 	if o.candidates = placement.Order(allowed, req.GetAccessibilityRequirements()); len(o.candidates) == 0 {
 		return nil, status.Errorf(codes.ResourceExhausted, "%s must go to array %s, which the requested topology does not reach: "+

@@ -103,9 +103,8 @@ func (s *Service) publish(ctx context.Context, o object, req array.GrantRequest)
 // already, and which it holds under an initiator that it had before it was reinstalled.
 func reviewGrants(o object, grants []array.Grant, req array.GrantRequest) (repeated bool, outdated []array.Host, err error) {
 	for _, held := range grants {
-		sameNode, sameInitiator := isNode(held.Host, req.Host), isInitiator(held.Host, req.Host)
-		switch {
-		case sameNode && sameInitiator:
+		switch sameNode := isNode(held.Host, req.Host); {
+		case sameNode && isInitiator(held.Host, req.Host):
 			if held.Host.Name != "" && (held.ReadOnly != req.ReadOnly || held.Shared != req.Shared) {
 				return false, nil, status.Errorf(codes.AlreadyExists,
 					"%s is published to node %s with another access mode or read-only flag: detach it first", o, req.Host.Name)
@@ -113,8 +112,8 @@ func reviewGrants(o object, grants []array.Grant, req array.GrantRequest) (repea
 			repeated = true
 		case sameNode:
 			outdated = append(outdated, held.Host)
-		case sameInitiator:
-			return false, nil, clonedInitiator(o, req.Host, held.Host.Name)
+		case mayBeConfused(held.Host, req.Host):
+			return false, nil, clonedInitiator(o, req.Host, nodeOf(held.Host))
 		// An array without labels cannot tell whether a grant was meant to be shared.
 		case !req.Shared || !held.Shared && !lacksLabels(o.array):
 			return false, nil, status.Errorf(codes.FailedPrecondition,
@@ -138,6 +137,11 @@ func isInitiator(holder, node array.Host) bool {
 	}
 	sameInstance := holder.InstanceID == "" || node.InstanceID == "" || holder.InstanceID == node.InstanceID
 	return sameInstance && strings.EqualFold(holder.IQN, node.IQN)
+}
+
+// mayBeConfused reports whether an array could take the two for one host. Most go by the IQN alone.
+func mayBeConfused(holder, node array.Host) bool {
+	return strings.EqualFold(holder.IQN, node.IQN) || holder.InstanceID != "" && holder.InstanceID == node.InstanceID
 }
 
 // checkInitiator refuses a grant that would disturb those that the initiator holds for other volumes.

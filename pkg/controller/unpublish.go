@@ -63,7 +63,7 @@ func unpublish(ctx context.Context, o object, nodeID string) error {
 	// An earlier try may have removed the grant and then failed to see the session end, so ask again:
 	// unless the initiator stands for another node here, whose grant must stay.
 	if node.IQN == "" || volume.Labels.Cluster != o.cluster ||
-		slices.ContainsFunc(volume.Grants, func(grant array.Grant) bool { return isInitiator(grant.Host, node) }) {
+		slices.ContainsFunc(volume.Grants, func(grant array.Grant) bool { return mayBeConfused(grant.Host, node) }) {
 		return nil
 	}
 	return revoke(ctx, o, []array.Host{node})
