@@ -1,0 +1,148 @@
+// Package daemon sets an agent up on a host, and runs it there.
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/lunar-csi/lunar/internal/agent/pool"
+	"github.com/lunar-csi/lunar/internal/csiargs"
+	"github.com/lunar-csi/lunar/internal/textfile"
+)
+
+// What init and serve use unless told otherwise.
+const (
+	DefaultConfigDir  = "/etc/array-agent"
+	DefaultStateDir   = "/var/lib/array-agent"
+	DefaultListen     = ":8443"
+	DefaultOvercommit = 2.0
+)
+
+const (
+	configVersion  = 1
+	configFile     = "config.yaml"
+	certFile       = "tls.crt"
+	keyFile        = "tls.key"
+	tokenFile      = "token"
+	maxConfigBytes = 64 << 10
+	maxOvercommit  = 100
+	iscsiPort      = "3260"
+	// LIO takes a file's path in a comma-separated list, and at most 255 bytes of it.
+	maxDirectoryLength = 190
+)
+
+// Config is the file config.yaml.
+type Config struct {
+	Version  int    `json:"version"`
+	Listen   string `json:"listen"`
+	StateDir string `json:"stateDir"`
+	// Exactly one of ThinPool and Directory is set.
+	ThinPool   string   `json:"thinPool,omitempty"`
+	Directory  string   `json:"directory,omitempty"`
+	Overcommit float64  `json:"overcommit"`
+	Portals    []string `json:"portals"`
+}
+
+func loadConfig(dir string) (Config, error) {
+	path := filepath.Join(dir, configFile)
+	data, err := textfile.Read(path, maxConfigBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Config{}, fmt.Errorf("run array-agent init first: %w", err)
+	}
+	if err != nil {
+		return Config{}, err
+	}
+	config, err := parseConfig(data)
+	if err != nil {
+		return Config{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return config, nil
+}
+
+func parseConfig(data []byte) (Config, error) {
+	config := Config{Listen: DefaultListen, StateDir: DefaultStateDir, Overcommit: DefaultOvercommit}
+	if err := yaml.UnmarshalStrict(data, &config); err != nil {
+		return config, err
+	}
+	if config.Version != configVersion {
+		return config, fmt.Errorf("version is %d, and this agent reads version %d", config.Version, configVersion)
+	}
+	return config, config.normalize()
+}
+
+// normalize checks every value, and spells the portals in one way.
+func (c *Config) normalize() error {
+	_, port, _ := net.SplitHostPort(c.Listen)
+	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
+		return fmt.Errorf("listen is %q: want [host]:port, such as %s", c.Listen, DefaultListen)
+	}
+	switch {
+	case !filepath.IsAbs(c.StateDir):
+		return fmt.Errorf("stateDir is %q: want an absolute path", c.StateDir)
+	case !(c.Overcommit > 0 && c.Overcommit <= maxOvercommit):
+		return fmt.Errorf("overcommit is %v: want a ratio above 0 and at most %d", c.Overcommit, maxOvercommit)
+	case (c.ThinPool == "") == (c.Directory == ""):
+		return errors.New("the pool must be either a thin pool or a directory")
+	case c.Directory != "" && (!filepath.IsAbs(c.Directory) || strings.ContainsAny(c.Directory, ",\n") || len(c.Directory) > maxDirectoryLength):
+		return fmt.Errorf("directory is %q: want an absolute path of at most %d bytes, without a comma", c.Directory, maxDirectoryLength)
+	case len(c.Portals) == 0 || len(c.Portals) > csiargs.MaxPaths:
+		return fmt.Errorf("there are %d portals: name 1 to %d addresses that nodes can reach", len(c.Portals), csiargs.MaxPaths)
+	}
+	if _, err := c.pool(""); err != nil {
+		return err
+	}
+	var portals []string
+	for _, text := range c.Portals {
+		portal, err := parsePortal(text)
+		if err != nil {
+			return err
+		}
+		if !slices.Contains(portals, portal) {
+			portals = append(portals, portal)
+		}
+	}
+	c.Portals = portals
+	return nil
+}
+
+// parsePortal takes an IP address or a DNS name, with or without a port, and returns host:port.
+func parsePortal(text string) (string, error) {
+	text = strings.ToLower(strings.TrimSpace(text))
+	host, port, err := net.SplitHostPort(text)
+	if err != nil {
+		host, port = strings.TrimSuffix(strings.TrimPrefix(text, "["), "]"), iscsiPort
+	}
+	if addr, err := netip.ParseAddr(host); err == nil {
+		if addr = addr.Unmap(); addr.IsUnspecified() {
+			return "", fmt.Errorf("portal %q is no address that a node can connect to: name each of this host's", text)
+		}
+		host = addr.String()
+	} else if strings.Trim(host, "0123456789.") == "" {
+		return "", fmt.Errorf("portal %q is neither an IP address nor a DNS name", text)
+	}
+	if number, err := strconv.ParseUint(port, 10, 16); err == nil {
+		port = strconv.FormatUint(number, 10)
+	}
+	portal := net.JoinHostPort(host, port)
+	return portal, csiargs.CheckPortal(portal)
+}
+
+func (c Config) pool(serial string) (pool.Pool, error) {
+	if c.ThinPool != "" {
+		return pool.NewThin(c.ThinPool, serial)
+	}
+	return pool.Directory(c.poolDir(serial)), nil
+}
+
+func (c Config) poolDir(serial string) string { return filepath.Join(c.Directory, "lunar-"+serial) }
+
+func targetName(serial string) string { return "iqn.2026-12.csi.lunar:" + serial }

@@ -1,0 +1,145 @@
+package daemon
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"reflect"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/lunar-csi/lunar/internal/agent"
+	"github.com/lunar-csi/lunar/internal/agent/pool"
+	"github.com/lunar-csi/lunar/internal/atomicfile"
+	"github.com/lunar-csi/lunar/internal/ids"
+)
+
+// Setup is what init is asked for.
+type Setup struct {
+	Config
+	ConfigDir string
+	// Name is the array's name in the driver's config.
+	Name string
+	// CertNames go into the certificate, before this host's own names and addresses.
+	CertNames []string
+}
+
+// Complete fills in the defaults, and checks the result. It changes nothing on the host.
+func (s *Setup) Complete() (err error) {
+	s.Version = configVersion
+	if s.ThinPool == "" && s.Directory == "" {
+		s.Directory = filepath.Join(s.StateDir, "pool")
+	}
+	for _, path := range []*string{&s.ConfigDir, &s.StateDir, &s.Directory} {
+		if *path != "" {
+			if *path, err = filepath.Abs(*path); err != nil {
+				return err
+			}
+		}
+	}
+	if len(s.Portals) == 0 {
+		s.Portals = defaultPortals(hostAddresses())
+	}
+	if !ids.ValidArrayName(s.Name) {
+		return fmt.Errorf("name is %q: want at most %d lower-case letters, digits and dashes", s.Name, ids.MaxArrayNameLength)
+	}
+	for i, name := range s.CertNames {
+		portal, err := parsePortal(name)
+		if err != nil {
+			return fmt.Errorf("certificate name %q is neither a DNS name nor an IP address", name)
+		}
+		s.CertNames[i] = hostOf(portal)
+	}
+	return s.normalize()
+}
+
+// Init makes whatever a completed setup lacks, replaces nothing, and returns the block for the driver's config.
+func (s *Setup) Init(ctx context.Context) (block string, err error) {
+	serial, err := s.existingSerial()
+	if err == nil && serial == "" {
+		serial, err = s.create(ctx)
+	}
+	if err != nil {
+		return "", err
+	}
+	host, err := certifiedHost(filepath.Join(s.ConfigDir, certFile))
+	if err != nil {
+		return "", err
+	}
+	_, port, _ := net.SplitHostPort(s.Listen)
+	return fmt.Sprintf(`arrays:
+  - name: %[1]q
+    type: linux
+    endpoint: %[2]q
+    caFile: /etc/lunar/%[1]s/ca.crt # a copy of %[3]q
+    tokenFile: /etc/lunar/%[1]s/token # a copy of %[4]q
+    serial: %[5]q
+`, s.Name, "https://"+net.JoinHostPort(host, port), filepath.Join(s.ConfigDir, certFile), filepath.Join(s.ConfigDir, tokenFile), serial), nil
+}
+
+// existingSerial returns nothing on a host that is not set up.
+func (s *Setup) existingSerial() (string, error) {
+	existing, err := loadConfig(s.ConfigDir)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return "", nil
+	case err != nil:
+		return "", err
+	case !reflect.DeepEqual(existing, s.Config):
+		return "", fmt.Errorf("this host is already set up with other settings, and nothing was changed: edit %s and restart the agent",
+			filepath.Join(s.ConfigDir, configFile))
+	}
+	return agent.Serial(s.StateDir)
+}
+
+// create writes the config last, so that an interrupted init can be run again.
+func (s *Setup) create(ctx context.Context) (serial string, err error) {
+	if err := s.preparePool(ctx); err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(s.ConfigDir, 0o700); err != nil {
+		return "", err
+	}
+	if serial, err = agent.Init(s.StateDir); err != nil {
+		return "", err
+	}
+	if s.Directory != "" {
+		if err := errors.Join(os.MkdirAll(s.poolDir(serial), 0o700), atomicfile.SyncDir(s.Directory)); err != nil {
+			return "", err
+		}
+	}
+	if err := s.makeCertificate(); err != nil {
+		return "", err
+	}
+	if path := filepath.Join(s.ConfigDir, tokenFile); missing(path) {
+		if err := atomicfile.Write(path, []byte(rand.Text()+rand.Text()+"\n"), 0o600); err != nil {
+			return "", err
+		}
+	}
+	text, err := yaml.Marshal(s.Config)
+	if err != nil {
+		return "", err
+	}
+	return serial, atomicfile.Write(filepath.Join(s.ConfigDir, configFile), text, 0o600)
+}
+
+func (s *Setup) preparePool(ctx context.Context) error {
+	if s.Directory != "" {
+		return os.MkdirAll(s.Directory, 0o700)
+	}
+	thin, err := pool.NewThin(s.ThinPool, "")
+	if err != nil {
+		return err
+	}
+	return thin.Verify(ctx)
+}
+
+func missing(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
+}

@@ -1,0 +1,130 @@
+package daemon
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/lunar-csi/lunar/internal/agent"
+	"github.com/lunar-csi/lunar/internal/agent/lio"
+	"github.com/lunar-csi/lunar/internal/rest"
+	"github.com/lunar-csi/lunar/internal/version"
+)
+
+const (
+	headerTimeout   = 30 * time.Second
+	idleTimeout     = 2 * time.Minute
+	maxHeaderBytes  = 16 << 10
+	sweepInterval   = time.Minute
+	shutdownTimeout = time.Minute
+)
+
+// Serve restores the exports, and serves the API until the context ends. The exports outlive it.
+func Serve(ctx context.Context, configDir string) error {
+	config, err := loadConfig(configDir)
+	if err != nil {
+		return err
+	}
+	// The exports come first: nodes should get their disks back even if the API cannot start.
+	a, err := open(ctx, config)
+	if err != nil {
+		return err
+	}
+	server, err := newServer(configDir, a)
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", config.Listen)
+	if err != nil {
+		return err
+	}
+	klog.InfoS("Serving", "version", version.String(), "address", listener.Addr().String(), "portals", config.Portals)
+
+	ctx, stop := context.WithCancel(ctx)
+	var sweeper sync.WaitGroup
+	sweeper.Go(func() { sweep(ctx, a) })
+	err = serveUntil(ctx, server, listener)
+	stop()
+	sweeper.Wait()
+	if err != nil {
+		return err
+	}
+	klog.InfoS("Stopped; the volumes stay exported")
+	return a.Close()
+}
+
+func open(ctx context.Context, config Config) (*agent.Agent, error) {
+	serial, err := agent.Serial(config.StateDir)
+	if err != nil {
+		return nil, fmt.Errorf("read the state in %s, which init made: %w", config.StateDir, err)
+	}
+	volumes, err := config.pool(serial)
+	if err != nil {
+		return nil, err
+	}
+	// A signal must not cut an LVM command short.
+	ctx = context.WithoutCancel(ctx)
+	if err := lio.Load(ctx); err != nil {
+		return nil, err
+	}
+	return agent.Open(ctx, agent.Options{
+		StateDir: config.StateDir, Pool: volumes, Target: lio.New(targetName(serial), config.Portals), Overcommit: config.Overcommit,
+	})
+}
+
+// newServer reads the token and the certificate at each use, so that both can be replaced while it runs.
+func newServer(configDir string, api http.Handler) (*http.Server, error) {
+	token := func() (string, error) { return rest.ReadCredential(filepath.Join(configDir, tokenFile)) }
+	certificate := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+		pair, err := tls.LoadX509KeyPair(filepath.Join(configDir, certFile), filepath.Join(configDir, keyFile))
+		if err != nil {
+			return nil, fmt.Errorf("load %s and %s from %s: %w", certFile, keyFile, configDir, err)
+		}
+		return &pair, nil
+	}
+	_, tokenErr := token()
+	_, certificateErr := certificate(nil)
+	return &http.Server{
+		Handler:           agent.RequireToken(token, api),
+		TLSConfig:         &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: certificate},
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
+		ErrorLog:          klog.NewStandardLogger("INFO"),
+	}, errors.Join(tokenErr, certificateErr)
+}
+
+func serveUntil(ctx context.Context, server *http.Server, listener net.Listener) error {
+	failed := make(chan error, 1)
+	go func() { failed <- server.ServeTLS(listener, "", "") }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
+	defer cancel()
+	if err := server.Shutdown(ctx); err != nil {
+		return fmt.Errorf("stopped in the middle of a change, which the next start will finish or undo: %w", err)
+	}
+	return nil
+}
+
+func sweep(ctx context.Context, a *agent.Agent) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(sweepInterval):
+			a.Sweep(ctx)
+		}
+	}
+}

@@ -1,0 +1,131 @@
+package lio
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lunar-csi/lunar/internal/hostexec"
+)
+
+const (
+	configfsMount      = "/sys/kernel/config"
+	root          node = configfsMount + "/target"
+)
+
+// node is a directory, attribute or link in configfs. Each change to one can be repeated.
+type node string
+
+// setting is an attribute's path below some node, and its value. Errors never show the value.
+type setting struct{ name, value string }
+
+func (n node) at(names ...string) node {
+	return node(filepath.Join(append([]string{string(n)}, names...)...))
+}
+
+func (n node) name() string { return filepath.Base(string(n)) }
+
+func (n node) exists() bool {
+	_, err := os.Lstat(string(n))
+	return err == nil
+}
+
+func (n node) glob(pattern string) (matches []node) {
+	paths, _ := filepath.Glob(string(n.at(pattern)))
+	for _, path := range paths {
+		matches = append(matches, node(path))
+	}
+	return matches
+}
+
+// follow returns where a link leads, or nothing.
+func (n node) follow() node {
+	path, _ := filepath.EvalSymlinks(string(n))
+	return node(path)
+}
+
+func (n node) make() error { return os.MkdirAll(string(n), 0o700) }
+
+func (n node) link(to node) error {
+	if n.follow() == to {
+		return nil
+	}
+	return os.Symlink(string(to), string(n))
+}
+
+// remove takes a directory away, with the links in it.
+func (n node) remove() error {
+	entries, err := os.ReadDir(string(n))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		if entry.Type() == fs.ModeSymlink {
+			err = errors.Join(err, os.Remove(string(n.at(entry.Name()))))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return os.Remove(string(n))
+}
+
+func (n node) read() string {
+	data, _ := os.ReadFile(string(n))
+	return strings.TrimSuffix(string(data), "\n")
+}
+
+func (n node) write(value string) error {
+	file, err := os.OpenFile(string(n), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(value)
+	return errors.Join(err, file.Close())
+}
+
+// set writes only what differs, in order: LIO refuses many writes while an object is in use.
+func (n node) set(settings ...setting) error {
+	for _, s := range settings {
+		if attribute := n.at(s.name); attribute.read() != s.value {
+			if err := attribute.write(s.value); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func flag(on bool) string {
+	if on {
+		return "1"
+	}
+	return "0"
+}
+
+// Load makes LIO ready for use: it loads the kernel's modules and mounts configfs, where that is needed.
+func Load(ctx context.Context) error {
+	var loadErr error
+	if !node("/sys/module/iscsi_target_mod").exists() || !node("/sys/module/target_core_file").exists() {
+		// A failure counts only if LIO is missing afterwards, since it may be built into the kernel.
+		_, loadErr = hostexec.Run(ctx, "modprobe", "--all", "target_core_mod", "target_core_file", "iscsi_target_mod")
+	}
+	var stat unix.Statfs_t
+	const configfsMagic = 0x62656570
+	if unix.Statfs(configfsMount, &stat) != nil || stat.Type != configfsMagic {
+		if err := unix.Mount("configfs", configfsMount, "configfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
+			loadErr = errors.Join(loadErr, fmt.Errorf("mount configfs: %w", err))
+		}
+	}
+	if err := root.at("iscsi").make(); err != nil {
+		return fmt.Errorf("the kernel's iSCSI target (LIO) is out of reach: run as root, on a kernel with iscsi_target_mod: %w",
+			errors.Join(loadErr, err))
+	}
+	return nil
+}
