@@ -126,6 +126,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{head + "  retries: 1.5\n", "line 5: retries is \"1.5\": want a number"},
 		{head + "  capacity: 10 GB\n", `line 5: capacity is "10 GB"`},
 		{head + "  endpoint: [a]\n", "line 5: endpoint must be a single value"},
+		{"```yaml\n" + head + "```\n", "line 1 is a Markdown code fence"},
 		{head + "\tserial: a\n", "line 5 is indented with a tab"},
 		{head + "\u00a0 serial: a\n", "line 5 holds a no-break"},
 		{head + "  serial: “a”\n", "line 5 holds curly quotes"},

@@ -24,6 +24,7 @@ var pitfalls = []struct {
 	pattern *regexp.Regexp
 	advice  string
 }{
+	{regexp.MustCompile("(?m)^ *```"), "is a Markdown code fence: remove it"},
 	{regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`), "is indented with a tab: YAML needs spaces"},
 	{regexp.MustCompile(`(?m)^[^#\n]*[\x{a0}\x{200b}\x{202f}\x{feff}]`), "holds a no-break or invisible space: retype it"},
 	{regexp.MustCompile(`(?m)^[^#\n]*[:\-\[,] *[“”‘’„]`), `holds curly quotes: use straight ones (")`},
