@@ -171,7 +171,7 @@ var families = map[string]func(*rig) []relative{
 	},
 	"group": func(r *rig) []relative {
 		data, log := r.create("data"), r.create("log")
-		group, byVolume := r.group("group", data, log)
+		group, byVolume := r.group(data, log)
 		members := slices.Collect(maps.Values(byVolume))
 		return []relative{
 			r.volumeRelative(data), r.volumeRelative(log), r.volumeRelative(r.create("restored", restoreOf(byVolume[log]))),

@@ -27,7 +27,7 @@ func TestOnlyTheArraySaysNotFound(t *testing.T) {
 	}
 	volume := r.create("pvc")
 	snapshot := r.snapshot("snapshot", volume)
-	group, _ := r.group("group", volume)
+	group, _ := r.group(volume)
 	for outage, code := range map[error]codes.Code{array.ErrUnavailable: codes.Unavailable, array.ErrDenied: codes.PermissionDenied, array.ErrNotFound: codes.Unavailable} {
 		failAll(mock, outage)
 		for _, err := range r.removals(volume, snapshot, group) {
@@ -69,7 +69,7 @@ func TestNamePointedAtAnotherArray(t *testing.T) {
 			r := newRig(t, san(address))
 			volume := r.create("pvc")
 			snapshot := r.snapshot("snapshot", volume)
-			group, _ := r.group("group", volume)
+			group, _ := r.group(volume)
 			require.NoError(t, r.tryPublish(volume, node1))
 
 			repoint(r, address, other)
@@ -103,7 +103,7 @@ func TestAnotherClustersObjectsAreLeftAlone(t *testing.T) {
 	theirs := &rig{t: t, Service: New(func() *fleet.Fleet { return theirFleet })}
 	volume := theirs.create("pvc")
 	snapshot := theirs.snapshot("snapshot", volume)
-	group, _ := theirs.group("group", volume)
+	group, _ := theirs.group(volume)
 	require.NoError(t, theirs.tryPublish(volume, node1))
 
 	for _, err := range append(r.removals(volume, snapshot, group),

@@ -146,7 +146,7 @@ func TestExpand(t *testing.T) {
 func TestModify(t *testing.T) {
 	r, _ := oneArray(t)
 	id := r.create("pvc", parameters(values{"deletionProtection": "false"}), mutable(values{"deletionProtection": "true"}))
-	expect(t, r.tryModify(id, values{"deletionProtection": "false", "descripton": "x"}), codes.InvalidArgument, `"descripton"`, `"description"`)
+	expect(t, r.tryModify(id, values{"deletionProtection": "false", "descr": "x"}), codes.InvalidArgument, `"descr"`, `"description"`)
 	expect(t, r.tryModify(id, values{"deletionProtection": "maybe"}), codes.InvalidArgument, "maybe")
 	require.NoError(t, r.tryModify(id, values{"description": "x", "csi.storage.k8s.io/pvc/name": "data"}))
 	require.NoError(t, r.tryModify(id, nil))

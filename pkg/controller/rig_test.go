@@ -204,10 +204,10 @@ func (r *rig) tryGroup(name string, volumes ...string) error {
 	return errorOf(r.CreateVolumeGroupSnapshot(r.t.Context(), &csi.CreateVolumeGroupSnapshotRequest{Name: name, SourceVolumeIds: volumes}))
 }
 
-// group returns the ID of a new group snapshot, and those of its members by their volume.
-func (r *rig) group(name string, volumes ...string) (id string, members values) {
+// group returns the ID of the group snapshot named "group", and those of its members by their volume.
+func (r *rig) group(volumes ...string) (id string, members values) {
 	r.t.Helper()
-	response, err := r.CreateVolumeGroupSnapshot(r.t.Context(), &csi.CreateVolumeGroupSnapshotRequest{Name: name, SourceVolumeIds: volumes})
+	response, err := r.CreateVolumeGroupSnapshot(r.t.Context(), &csi.CreateVolumeGroupSnapshotRequest{Name: "group", SourceVolumeIds: volumes})
 	require.NoError(r.t, err)
 	members = values{}
 	for _, member := range response.GetGroupSnapshot().GetSnapshots() {

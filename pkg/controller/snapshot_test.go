@@ -58,7 +58,7 @@ func TestGroupSnapshots(t *testing.T) {
 	onChange(a, agenttest.Fault{LoseReply: true})
 	expect(t, r.tryGroup("group", data, log), codes.Unavailable)
 	a.OnRequest(nil)
-	group, members := r.group("group", data, log)
+	group, members := r.group(data, log)
 	assert.ElementsMatch(t, []string{members[data], members[log]}, r.listedSnapshots(nil))
 	expect(t, r.tryGroup("group", data), codes.AlreadyExists, "other volumes")
 
