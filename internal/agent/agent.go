@@ -111,6 +111,11 @@ func (a *Agent) reopen(ctx context.Context, volume *object) (exports []Export) {
 
 // Sweep finishes the removals and revokes that failed or were interrupted. It skips objects that are busy.
 func (a *Agent) Sweep(ctx context.Context) {
+	if a.options.FixedCapacity == 0 {
+		if err := a.state.keepSpare(); err != nil {
+			klog.V(2).InfoS("Could not set room aside for the state", "err", err)
+		}
+	}
 	for _, o := range a.state.all((*object).unsettled) {
 		if ctx.Err() != nil {
 			return

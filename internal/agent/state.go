@@ -81,7 +81,7 @@ func (s *state) all(keep func(*object) bool) (objects []*object) {
 
 func (s *state) save(step string, o *object) error {
 	s.step(step)
-	if err := writeJSON(s.objectPath(o.Handle), o); err != nil {
+	if err := s.write(s.objectPath(o.Handle), o); err != nil {
 		return unknownOutcome(step, err)
 	}
 	s.index(o.Handle, o)
@@ -194,7 +194,7 @@ func (s *state) credentials() map[string]wire.CHAP {
 func (s *state) saveCredentials(iqn string, chap wire.CHAP) error {
 	const step = "record the credentials"
 	s.step(step)
-	if err := writeJSON(s.hostPath(credentialsDir, iqn), credentials{stateVersion, initiator(iqn), chap}); err != nil {
+	if err := s.write(s.hostPath(credentialsDir, iqn), credentials{stateVersion, initiator(iqn), chap}); err != nil {
 		return unknownOutcome(step, err)
 	}
 	s.changeHost(iqn, func(h *host) { h.admitted, h.chap = true, chap })
@@ -206,7 +206,7 @@ func (s *state) saveFreed(iqn string, lun int) error {
 	const step = "record the freed LUN"
 	s.step(step)
 	freed := append(slices.DeleteFunc(s.host(iqn).freed, func(other int) bool { return other == lun }), lun)
-	if err := writeJSON(s.hostPath(lunsDir, iqn), lunHistory{stateVersion, initiator(iqn), freed}); err != nil {
+	if err := s.write(s.hostPath(lunsDir, iqn), lunHistory{stateVersion, initiator(iqn), freed}); err != nil {
 		return unknownOutcome(step, err)
 	}
 	s.changeHost(iqn, func(h *host) { h.freed = freed })

@@ -24,6 +24,8 @@ const (
 	objectsDir     = "objects"
 	credentialsDir = "credentials"
 	lunsDir        = "luns"
+	spareFile      = "spare"
+	spareBytes     = 16 << 20
 	serialDigits   = 16
 )
 
@@ -171,6 +173,31 @@ func (s *state) objectPath(handle string) string {
 func (s *state) hostPath(subdir, iqn string) string {
 	sum := sha256.Sum256([]byte(initiator(iqn)))
 	return filepath.Join(s.dir, subdir, hex.EncodeToString(sum[:16])+".json")
+}
+
+// write gives up the spare room when the filesystem is full: a pool that shares it must not stop the revokes
+// and deletes that would free it.
+func (s *state) write(path string, record any) error {
+	err := writeJSON(path, record)
+	if errors.Is(err, unix.ENOSPC) {
+		if removeErr := atomicfile.Remove(filepath.Join(s.dir, spareFile)); removeErr == nil {
+			return writeJSON(path, record)
+		}
+	}
+	return err
+}
+
+// keepSpare sets room aside for write.
+func (s *state) keepSpare() error {
+	file, err := os.OpenFile(filepath.Join(s.dir, spareFile), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := unix.Fallocate(int(file.Fd()), 0, 0, spareBytes); err != nil {
+		return errors.Join(err, file.Truncate(0))
+	}
+	return nil
 }
 
 func readJSON(path string, record any) error {

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	headerTimeout   = 30 * time.Second
+	readTimeout     = 30 * time.Second
 	idleTimeout     = 2 * time.Minute
 	maxHeaderBytes  = 16 << 10
 	sweepInterval   = time.Minute
@@ -93,12 +93,12 @@ func newServer(configDir string, api http.Handler) (*http.Server, error) {
 	_, tokenErr := token()
 	_, certificateErr := certificate(nil)
 	return &http.Server{
-		Handler:           agent.RequireToken(token, api),
-		TLSConfig:         &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: certificate},
-		ReadHeaderTimeout: headerTimeout,
-		IdleTimeout:       idleTimeout,
-		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          klog.NewStandardLogger("INFO"),
+		Handler:        agent.RequireToken(token, api),
+		TLSConfig:      &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: certificate},
+		ReadTimeout:    readTimeout,
+		IdleTimeout:    idleTimeout,
+		MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog:       klog.NewStandardLogger("INFO"),
 	}, errors.Join(tokenErr, certificateErr)
 }
 

@@ -128,6 +128,8 @@ func (t *Target) makeBackstore(e agent.Export) error {
 		setting{"wwn/product_id", product},
 		setting{"attrib/emulate_tpu", "1"},
 		setting{"attrib/max_unmap_lba_count", maxUnmapSectors},
+		// The host's page cache may still hold a device's discarded blocks.
+		setting{"attrib/unmap_zeroes_data", "0"},
 		// A third-party copy would go around an initiator's own LUNs.
 		setting{"attrib/emulate_3pc", "0"},
 	)

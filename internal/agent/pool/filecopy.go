@@ -62,7 +62,7 @@ func (d Directory) Copy(ctx context.Context, copies []Copy) error {
 type fileCopy struct {
 	from, to *os.File
 	size     int64
-	// live is false for a snapshot, which nothing writes to and which several copies may read at once.
+	// live is false for a snapshot, which nothing writes to.
 	live  bool
 	stamp time.Time
 }
@@ -86,12 +86,15 @@ func copyUnchanged(ctx context.Context, files []*fileCopy) error {
 		}
 	}
 	check := func() error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		for _, file := range files {
 			if err := file.unchanged(); err != nil {
 				return err
 			}
 		}
-		return ctx.Err()
+		return nil
 	}
 	for _, file := range files {
 		if !file.reflink() {

@@ -1,0 +1,79 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func execute(t *testing.T, args ...string) (code int, stdout, stderr string) {
+	var out, errOut strings.Builder
+	code = run(t.Context(), args, &out, &errOut)
+	return code, out.String(), errOut.String()
+}
+
+func initArgs(dir string, more ...string) []string {
+	return append([]string{"init", "--config-dir", dir + "/etc", "--state-dir", dir + "/state", "--portal", "192.0.2.1"}, more...)
+}
+
+func TestWrongUsageChangesNothing(t *testing.T) {
+	dir := t.TempDir()
+	for want, args := range map[string][]string{
+		"init or serve":    {},
+		"unknown command":  {"start"},
+		"unknown flag":     {"serve", "--fast"},
+		"not like vg0":     initArgs(dir, "--thin-pool", "pool"),
+		"thin-pool":        initArgs(dir, "--thin-pool", "a/b", "--directory", dir),
+		"portal":           initArgs(dir, "--portal", "0.0.0.0"),
+		"overcommit":       initArgs(dir, "--overcommit", "NaN"),
+		"listen":           initArgs(dir, "--listen", "8443"),
+		"certificate name": initArgs(dir, "--cert-name", "a b"),
+		"without a comma":  initArgs(dir, "--directory", dir+"/a,b"),
+	} {
+		code, _, stderr := execute(t, args...)
+		require.Equal(t, exitUsage, code, want)
+		require.Contains(t, stderr, want)
+	}
+	entries, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	require.Empty(t, entries)
+}
+
+func TestInitNeverReplacesASetUp(t *testing.T) {
+	dir := t.TempDir()
+	secrets := func() string {
+		token, err := os.ReadFile(filepath.Join(dir, "etc/token"))
+		require.NoError(t, err)
+		key, err := os.ReadFile(filepath.Join(dir, "etc/tls.key"))
+		require.NoError(t, err)
+		return string(token) + string(key)
+	}
+	code, block, _ := execute(t, initArgs(dir, "--cert-name", "san.example.com")...)
+	require.Zero(t, code)
+	require.Contains(t, block, "https://san.example.com:8443")
+	before := secrets()
+	require.NotContains(t, block, before[:20])
+
+	code, again, _ := execute(t, initArgs(dir)...)
+	require.Zero(t, code)
+	require.Equal(t, block, again)
+	code, _, stderr := execute(t, initArgs(dir, "--overcommit", "3")...)
+	require.Equal(t, exitFailed, code)
+	require.Contains(t, stderr, "already set up")
+	require.Equal(t, before, secrets())
+}
+
+func TestServeNeedsInit(t *testing.T) {
+	code, _, stderr := execute(t, "serve", "--config-dir", t.TempDir())
+	require.Equal(t, exitFailed, code)
+	require.Contains(t, stderr, "run array-agent init first")
+}
+
+func TestVersion(t *testing.T) {
+	code, stdout, _ := execute(t, "--version")
+	require.Zero(t, code)
+	require.Regexp(t, `^array-agent \S+\n$`, stdout)
+}

@@ -1,0 +1,105 @@
+package daemon
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/yaml"
+
+	"github.com/lunar-csi/lunar/internal/agent/agenttest"
+	"github.com/lunar-csi/lunar/pkg/array"
+	"github.com/lunar-csi/lunar/pkg/array/linux"
+)
+
+func TestGoldenConfig(t *testing.T) {
+	golden, err := os.ReadFile("testdata/config.yaml")
+	require.NoError(t, err)
+	dir := t.TempDir()
+	savedOnWindows := "\ufeff" + strings.ReplaceAll(string(golden), "\n", "\r\n")
+	require.NoError(t, os.WriteFile(filepath.Join(dir, configFile), []byte(savedOnWindows), 0o600))
+	config, err := loadConfig(dir)
+	require.NoError(t, err)
+	written, err := yaml.Marshal(config)
+	require.NoError(t, err)
+	require.Equal(t, string(golden), string(written))
+}
+
+func FuzzConfig(f *testing.F) {
+	f.Add("{version: 1, directory: /srv, portals: ['::1', San.Example.com]}")
+	f.Fuzz(func(t *testing.T, text string) {
+		if config, err := parseConfig([]byte(text)); err == nil {
+			again := config
+			require.NoError(t, again.normalize())
+			require.Equal(t, config, again)
+		}
+	})
+}
+
+func TestPortals(t *testing.T) {
+	for text, want := range map[string]string{
+		"192.0.2.1": "192.0.2.1:3260", " 192.0.2.1:03261 ": "192.0.2.1:3261", "2001:DB8:0::1": "[2001:db8::1]:3260",
+		"[2001:db8::1]": "[2001:db8::1]:3260", "[::ffff:192.0.2.1]:1": "192.0.2.1:1", "SAN.example.com": "san.example.com:3260",
+	} {
+		portal, err := parsePortal(text)
+		require.NoError(t, err)
+		require.Equal(t, want, portal)
+	}
+	for _, text := range []string{"", "0.0.0.0", "[::]:3260", "192.0.2.256", "192.0.2.1:0", "192.0.2.0/24", "fe80::1%eth0", "../x"} {
+		_, err := parsePortal(text)
+		require.Error(t, err, text)
+	}
+	v4, v6 := netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")
+	require.Equal(t, []string{"192.0.2.1"}, defaultPortals([]netip.Addr{v6, v4}))
+	require.Equal(t, []string{"2001:db8::1"}, defaultPortals([]netip.Addr{v6}))
+}
+
+func serveMock(t *testing.T, configDir string, api http.Handler, listener net.Listener) {
+	server, err := newServer(configDir, api)
+	require.NoError(t, err)
+	ctx, stop := context.WithCancel(t.Context())
+	stopped := make(chan error)
+	go func() { stopped <- serveUntil(ctx, server, listener) }()
+	t.Cleanup(func() {
+		stop()
+		require.NoError(t, <-stopped)
+	})
+}
+
+func TestDriverConnectsWithWhatInitMade(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	setup := Setup{Name: "san1", ConfigDir: t.TempDir(), Config: Config{
+		Listen: listener.Addr().String(), StateDir: t.TempDir(), Overcommit: 1, Portals: []string{"192.0.2.1"},
+	}}
+	require.NoError(t, setup.Complete())
+	block, err := setup.Init(t.Context())
+	require.NoError(t, err)
+	var printed struct{ Arrays []struct{ Endpoint string } }
+	require.NoError(t, yaml.Unmarshal([]byte(block), &printed))
+	require.Equal(t, "https://"+listener.Addr().String(), printed.Arrays[0].Endpoint)
+	serveMock(t, setup.ConfigDir, agenttest.Start(t, "test", 1<<30), listener)
+
+	driverToken := filepath.Join(t.TempDir(), "token")
+	require.NoError(t, os.Link(filepath.Join(setup.ConfigDir, tokenFile), driverToken))
+	a, err := linux.New(array.Options{Cluster: "test", Decode: func(settings any) error {
+		return yaml.UnmarshalStrict([]byte("endpoint: "+printed.Arrays[0].Endpoint+
+			"\ncaFile: "+filepath.Join(setup.ConfigDir, certFile)+"\ntokenFile: "+driverToken), settings)
+	}})
+	require.NoError(t, err)
+	defer a.(io.Closer).Close()
+	_, err = a.Create(t.Context(), array.CreateRequest{Name: "a", SizeBytes: 1 << 20})
+	require.NoError(t, err)
+
+	require.NoError(t, os.Remove(filepath.Join(setup.ConfigDir, tokenFile)))
+	require.NoError(t, os.WriteFile(filepath.Join(setup.ConfigDir, tokenFile), []byte("rotated\r\n"), 0o600))
+	_, err = a.Find(t.Context(), "a")
+	require.ErrorIs(t, err, array.ErrDenied)
+}
