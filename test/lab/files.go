@@ -14,7 +14,7 @@ import (
 	"github.com/lunar-csi/lunar/test/lab/internal/host"
 )
 
-const copyTimeout = 10 * time.Minute
+const feedTimeout = 15 * time.Minute
 
 // Files are renamed into place, which works on a running binary, and synced, to survive PowerOff.
 const writeScript = `
@@ -26,12 +26,12 @@ sync -f -- "$1"`
 
 // Hashing is slow under emulation, so a stamp ties the host's hash to the file as it was written.
 const copyScript = `
-target=$1 mode=$2 hash=$3 size=$4 source=$5
+target=$1 mode=$2 hash=$3 size=$4
 stamp=/var/lib/lab/copies/${target//\//%}
 describe() { stat --format="$hash %a %i %s %y" -- "$target"; }
 if [[ -f $target && -f $stamp && $(<"$stamp") == "$(describe)" ]]; then exit; fi
 mkdir -p -- "${target%/*}/" "${stamp%/*}"
-cat <"$source" >"$target.$$"
+cat <"$FEED" >"$target.$$"
 [[ $(stat --format=%s -- "$target.$$") == "$size" ]] || { echo "the transfer was cut short" >&2; exit 1; }
 chmod "$mode" "$target.$$"
 mv -T -- "$target.$$" "$target"
@@ -56,29 +56,38 @@ func (vm *VM) Copy(ctx context.Context, hostPath, guestPath string) error {
 	if err != nil {
 		return err
 	}
-	file, err := os.Open(hostPath)
+	info, err := os.Stat(hostPath)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	source, err := serveOnce(file)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	device := fmt.Sprintf("/dev/tcp/%s/%d", Management.HostIP(), source.Addr().(*net.TCPAddr).Port)
-	_, err = vm.Exec(ctx, Command{
-		Argv:    Shell(copyScript, guestPath, octal(info.Mode()), hash, strconv.FormatInt(info.Size(), 10), device),
-		Timeout: copyTimeout,
-	})
+	_, err = vm.Feed(ctx, hostPath, copyScript, guestPath, octal(info.Mode()), hash, strconv.FormatInt(info.Size(), 10))
 	if err != nil {
 		return fmt.Errorf("copy %s to %s: %w", hostPath, guestPath, err)
 	}
 	return nil
+}
+
+// Feed is Script with a large host file, which the script may read once with <"$FEED".
+// The file travels over plain TCP, sparing the guest ssh's cipher.
+func (vm *VM) Feed(ctx context.Context, hostPath, script string, args ...string) (string, error) {
+	file, err := os.Open(hostPath)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	listener, err := listen("tcp", Management.HostIP()+":0")
+	if err != nil {
+		return "", err
+	}
+	defer listener.Close()
+	go func() {
+		if conn, err := listener.Accept(); err == nil {
+			defer conn.Close()
+			_, _ = io.Copy(conn, file) // The reader sees a short file.
+		}
+	}()
+	feed := fmt.Sprintf("FEED=/dev/tcp/%s/%d\n", Management.HostIP(), listener.Addr().(*net.TCPAddr).Port)
+	return vm.Exec(ctx, Command{Argv: Shell(feed+script, args...), Timeout: feedTimeout})
 }
 
 // Install builds a command of this repository, such as "./cmd/csi-driver", into the guest's /usr/local/bin.
@@ -88,21 +97,6 @@ func (vm *VM) Install(ctx context.Context, pkg string) error {
 		return err
 	}
 	return vm.Copy(ctx, binary, "/usr/local/bin/"+path.Base(pkg))
-}
-
-// serveOnce sends content to the first caller over plain TCP, sparing the guest ssh's cipher.
-func serveOnce(content io.Reader) (net.Listener, error) {
-	listener, err := inNamespace(func() (net.Listener, error) { return net.Listen("tcp", Management.HostIP()+":0") })
-	if err != nil {
-		return nil, err
-	}
-	go func() {
-		if conn, err := listener.Accept(); err == nil {
-			defer conn.Close()
-			_, _ = io.Copy(conn, content) // The guest checks the size.
-		}
-	}()
-	return listener, nil
 }
 
 func octal(mode os.FileMode) string { return fmt.Sprintf("%o", mode.Perm()) }

@@ -131,6 +131,10 @@ func (l *Lab) DialContext(ctx context.Context, network, address string) (net.Con
 
 // Listen opens a port in the lab's namespace, which guests reach at a network's HostIP.
 func (l *Lab) Listen(network, address string) (net.Listener, error) {
+	return listen(network, address)
+}
+
+func listen(network, address string) (net.Listener, error) {
 	return inNamespace(func() (net.Listener, error) { return net.Listen(network, address) })
 }
 

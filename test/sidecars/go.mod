@@ -1,6 +1,6 @@
 module github.com/lunar-csi/lunar/test/sidecars
 
-go 1.26.8
+go 1.26.0
 
 require (
 	cel.dev/expr v0.25.2 // indirect

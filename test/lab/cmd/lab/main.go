@@ -7,17 +7,20 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/lunar-csi/lunar/test/lab"
+	"github.com/lunar-csi/lunar/test/lab/kube"
 )
 
 const usage = `usage:
-  lab up                       boot the lab and leave it up, for suites to join
-  lab down                     remove it
-  lab image                    build the machines' image and print its directory
+  lab up [--kubernetes]        boot the lab, or also a cluster, and leave it up for suites to join
+  lab down [--kubernetes]      remove the lab, or only its cluster
+  lab image [--kubernetes]     build the machines' image, or also all that the cluster needs
+  lab kubectl|helm ARG...      run that program against the cluster
   lab ssh VM SCRIPT            run a line of shell on array, node1 or node2
   lab ssh VM PROGRAM ARG...    run a program there, with its arguments as they are
   lab copy VM FILE PATH        copy a file to an absolute path there
@@ -35,7 +38,7 @@ func main() {
 	if err == nil {
 		return
 	}
-	if status, ok := errors.AsType[guestStatus](err); ok {
+	if status, ok := errors.AsType[exitStatus](err); ok {
 		os.Exit(int(status))
 	}
 	fmt.Fprintln(os.Stderr, err)
@@ -45,22 +48,32 @@ func main() {
 	os.Exit(1)
 }
 
-// guestStatus is the exit status of a guest's command, which has printed its own message.
-type guestStatus int
+// exitStatus is the exit status of a command that has printed its own message.
+type exitStatus int
 
-func (s guestStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func run(ctx context.Context, args []string) error {
 	if len(args) == 0 {
 		return errUsage
 	}
-	switch verb, args := args[0], args[1:]; {
+	verb, args := args[0], args[1:]
+	kubernetes := slices.Equal(args, []string{"--kubernetes"})
+	switch {
 	case verb == "up" && len(args) == 0:
 		return up(ctx)
 	case verb == "down" && len(args) == 0:
 		return lab.Down(ctx)
 	case verb == "image" && len(args) == 0:
 		return image(ctx)
+	case verb == "up" && kubernetes:
+		return upKubernetes(ctx)
+	case verb == "down" && kubernetes:
+		return downKubernetes(ctx)
+	case verb == "image" && kubernetes:
+		return kube.Prepare(ctx)
+	case verb == "kubectl" || verb == "helm":
+		return client(ctx, verb, args)
 	case verb == "dump" && len(args) == 0:
 		return dump(ctx)
 	case verb == "ssh" && len(args) >= 2:
@@ -118,7 +131,7 @@ func ssh(ctx context.Context, vm *lab.VM, argv []string) error {
 	}
 	_, err := vm.Exec(ctx, lab.Command{Argv: argv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Timeout: sshTimeout})
 	if exit, ok := errors.AsType[*lab.ExitError](err); ok {
-		return guestStatus(exit.Status)
+		return exitStatus(exit.Status)
 	}
 	return err
 }
