@@ -16,6 +16,8 @@ const (
 	busyRetry   = 200 * time.Millisecond
 )
 
+var errInterrupted = errors.New("interrupted")
+
 // The results of a step.
 const (
 	Passed  = "ok"
@@ -57,11 +59,11 @@ func (s *steps) skip(name, reason string) {
 }
 
 // do lets a step end before it heeds an interrupt, so that nothing is under way when the undoing starts.
-func (s *steps) do(ctx context.Context, name string, act action) error {
-	if ctx.Err() != nil {
-		return errors.New("interrupted")
+func (s *steps) do(run context.Context, name string, act action) error {
+	if run.Err() != nil {
+		return errInterrupted
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(run), stepTimeout)
 	defer cancel()
 	start := time.Now()
 	detail, err := act(ctx)
@@ -76,6 +78,10 @@ func (s *steps) do(ctx context.Context, name string, act action) error {
 		err = fmt.Errorf("%s: %s", name, status.Convert(err).Message())
 	}
 	s.record(step)
+	if err != nil && run.Err() != nil {
+		// Ctrl-C reaches the tools that the step runs too.
+		return errInterrupted
+	}
 	return err
 }
 
