@@ -31,9 +31,6 @@ func (d *Daemon) Root() string {
 	return root
 }
 
-// Running reports whether the daemon has a process now.
-func (d *Daemon) Running() bool { return d.find() != "" }
-
 func (d *Daemon) find() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -1,0 +1,47 @@
+package mounts
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+)
+
+func TestCheckFlags(t *testing.T) {
+	require.NoError(t, CheckFlags([]string{"noatime,discard", `context="system_u:object_r:container_file_t:s0:c1,c2"`, "nobarrier"}))
+	for _, flag := range []string{"bind", "noatime,remount", "offset=512", "X-mount.subdir=a", "noatime, logdev=/dev/secret"} {
+		err := CheckFlags([]string{flag})
+		require.ErrorContains(t, err, "is not allowed", flag)
+		assert.NotContains(t, err.Error(), "secret")
+	}
+}
+
+func TestStackedMountsBehindALinkWithSpaces(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.MkdirAll(filepath.Join(dir, `real \ dir`, "mount"), 0o700))
+	require.NoError(t, os.Symlink(`real \ dir`, filepath.Join(dir, "link")))
+	path := filepath.Join(dir, "link", "mount")
+	t.Cleanup(func() { _ = unix.Unmount(path, unix.MNT_DETACH) })
+	require.NoError(t, unix.Mount("tmpfs", path, "tmpfs", 0, ""), "this test needs root")
+	require.NoError(t, unix.Mount("", path, "", unix.MS_PRIVATE, ""))
+	require.NoError(t, Bind(path, path, true))
+
+	table, err := Read()
+	require.NoError(t, err)
+	top, mounted := table.At(path + "/")
+	require.True(t, mounted)
+	assert.True(t, top.ReadOnly)
+	assert.False(t, top.FilesystemReadOnly)
+	assert.True(t, top.Virtual())
+	assert.False(t, table.Shared(path+"/pod"))
+
+	require.NoError(t, Unmount(t.Context(), path))
+	table, err = Read()
+	require.NoError(t, err)
+	_, mounted = table.At(path)
+	assert.False(t, mounted)
+	require.NoError(t, Unmount(t.Context(), path+"/gone"))
+}
