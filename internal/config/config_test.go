@@ -107,7 +107,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{"\ncluster: Prod\n", `line 2: cluster is "Prod"`},
 		{"cluster: prod\narrays: {name: a}\n", "line 2: arrays must be a list"},
 		{"cluster: prod\narrays: [a]\n", "line 2: each entry of arrays"},
-		{"cluster: prod\narrays:\n- nmae: a\n  type: fake\n", "has the keys: nmae, type"},
+		{"cluster: prod\narrays:\n- label: a\n  type: fake\n", "has the keys: label, type"},
 		{"cluster: prod\narrays: [{name: a_b, type: fake}]", `line 2: name is "a_b"`},
 		{"cluster: prod\narrays: [{name: a, type: netapp}]", `type "netapp" is unknown: use one of fake`},
 		{head + "clutser: x\n", `line 5: unknown key "clutser"`},

@@ -76,7 +76,7 @@ func (l *Lease) Hold(ctx context.Context) error {
 	l.lock.onLoss = stop
 	elector.Run(campaign)
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // Being told to stop is no failure.
+		return nil
 	}
 	return fmt.Errorf("lost the Lease %s: exiting, so that only one controller is active", l.lock.Describe())
 }
