@@ -22,6 +22,8 @@ const (
 	// MariaDBImage runs as user and group 999, and keeps its data under /var/lib/mysql.
 	// In the container, `mariadb lab -e SQL` reaches its empty database "lab".
 	MariaDBImage = "localhost/mariadb:lab"
+	// SidecarRegistry is the prefix of the sidecars' image names.
+	SidecarRegistry = "registry.k8s.io/sig-storage"
 )
 
 var (
@@ -93,7 +95,7 @@ func sidecarArchives(ctx context.Context) ([]string, error) {
 			return nil, err
 		}
 		archive, err := recipe{
-			name:   "registry.k8s.io/sig-storage/" + name + ":" + info.Main.Version,
+			name:   SidecarRegistry + "/" + name + ":" + info.Main.Version,
 			script: `mkdir root && cp "$1" root`,
 			args:   []string{binary},
 			config: []string{"--entrypoint", `["/` + name + `"]`},
@@ -152,8 +154,8 @@ func (c *Cluster) Import(ctx context.Context, archive string, nodes ...*lab.VM) 
 	return group.Wait()
 }
 
-// ImportSidecars is Import for the four CSI sidecars. They are built from source and carry
-// their upstream names and versions, so the chart's defaults find them.
+// ImportSidecars is Import for the four CSI sidecars. They are built from source,
+// and named SidecarRegistry/csi-attacher:VERSION and so on.
 func (c *Cluster) ImportSidecars(ctx context.Context, nodes ...*lab.VM) error {
 	archives, err := sidecarArchives(ctx)
 	if err != nil {

@@ -172,9 +172,23 @@ func (c *Cluster) checkReady(ctx context.Context, name string) error {
 			return errors.New(condition.Message)
 		}
 		// The condition outlives a kubelet by the grace period.
-		return c.Client.CoreV1().RESTClient().Get().AbsPath("/api/v1/nodes", name, "proxy/healthz").Do(ctx).Error()
+		return c.checkKubelet(ctx, name)
 	}
 	return errors.New("the node has reported no Ready condition")
+}
+
+// checkKubelet fails until the kubelet answers and has learnt of its pods, which exec and logs need.
+func (c *Cluster) checkKubelet(ctx context.Context, name string) error {
+	var known corev1.PodList
+	err := c.Client.CoreV1().RESTClient().Get().AbsPath("/api/v1/nodes", name, "proxy/pods").Do(ctx).Into(&known)
+	if err != nil || len(known.Items) > 0 {
+		return err
+	}
+	bound, err := c.Client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + name})
+	if err == nil && len(bound.Items) > 0 {
+		return errors.New("the kubelet has not listed its pods")
+	}
+	return err
 }
 
 func removeNode(ctx context.Context, node *lab.VM) error {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -30,9 +31,8 @@ const (
 	MountRoot = "/var/lib/lunar-test"
 	// NodeDaemon is the node plugin's name among a node's daemons.
 	NodeDaemon = "csi-driver"
-	// NodeMetrics is where a node plugin serves HTTP.
-	NodeMetrics = "127.0.0.1:9808"
 
+	nodeMetrics       = "127.0.0.1:9808"
 	nodeSocket        = "/run/lunar.sock"
 	controllerProcess = lab.Process("csi-controller")
 	callTimeout       = 5 * time.Minute
@@ -202,10 +202,22 @@ func ResetNode(ctx context.Context, vm *lab.VM) error {
 
 // Start runs the node plugin, in place of any that runs, with these flags beside the usual ones.
 func (n *Node) Start(ctx context.Context, flags ...string) error {
-	argv := append([]string{
+	return n.start(ctx, append(n.command(), flags...))
+}
+
+// StartUnder is Start through a script, which gets these arguments and then the plugin's command line.
+func (n *Node) StartUnder(ctx context.Context, script string, args ...string) error {
+	return n.start(ctx, lab.Shell(script, append(args, n.command()...)...))
+}
+
+func (n *Node) command() []string {
+	return []string{
 		"csi-driver", "serve", "--role", "node", "--endpoint", "unix://" + nodeSocket, "--node-name", n.Name,
-		"--state-dir", StateDir, "--http-address", NodeMetrics, "-v", "5",
-	}, flags...)
+		"--state-dir", StateDir, "--http-address", nodeMetrics, "-v", "5",
+	}
+}
+
+func (n *Node) start(ctx context.Context, argv []string) error {
 	if err := n.StartDaemon(ctx, lab.Daemon{Name: NodeDaemon, Argv: argv}); err != nil {
 		return err
 	}
@@ -219,6 +231,18 @@ func (n *Node) Restart(t testing.TB, flags ...string) {
 	t.Helper()
 	require.NoError(t, n.Start(t.Context(), flags...))
 	t.Cleanup(func() { require.NoError(t, n.Start(context.Background())) })
+}
+
+// Metrics returns what the node plugin serves to Prometheus.
+func (n *Node) Metrics(t testing.TB) string {
+	t.Helper()
+	client := &http.Client{Transport: &http.Transport{DialContext: n.DialContext, DisableKeepAlives: true}, Timeout: callTimeout}
+	response, err := client.Get("http://" + nodeMetrics + "/metrics")
+	require.NoError(t, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	return string(text)
 }
 
 // CutForTest cuts the node off these networks, until the test ends or they are restored.

@@ -51,11 +51,7 @@ func (s *Suite) run(ctx context.Context, m *testing.M) (code int, err error) {
 			return 0, err
 		}
 	}
-	thinMiB := 4096
-	if os.Getenv("NOTHIN") != "" {
-		thinMiB = 0
-	}
-	if s.Thin, err = StartAgent(ctx, l, AgentSpec{Name: "thin", Port: 8441, ThinPoolMiB: thinMiB, InitFlags: []string{"--overcommit", "10"}}); err != nil {
+	if s.Thin, err = StartAgent(ctx, l, AgentSpec{Name: "thin", Port: 8441, ThinPoolMiB: 512, InitFlags: []string{"--overcommit", "50"}}); err != nil {
 		return 0, err
 	}
 	portals := []string{l.Array.IP6(lab.PathA), l.Array.Hostname(lab.PathB)}
