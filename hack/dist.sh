@@ -21,7 +21,8 @@ package_agent() {
 	local root=$work/deb-$1
 	install -D "$2" "$root/usr/bin/array-agent"
 	install -D -m 644 LICENSE "$root/usr/share/doc/lunar-array-agent/copyright"
-	install -D -m 644 "$unit" "$root/lib/systemd/system/array-agent.service"
+	mkdir -p "$root/lib/systemd/system"
+	sed 's|/usr/local/bin/|/usr/bin/|' "$unit" >"$root/lib/systemd/system/array-agent.service"
 	install -D hack/deb/postinst.sh "$root/DEBIAN/postinst"
 	install -D hack/deb/prerm.sh "$root/DEBIAN/prerm"
 	# Debian sorts a version with a tilde before the release itself.

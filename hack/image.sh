@@ -22,7 +22,11 @@ make_base_images() {
 	say "making the base images"
 	printf 'path-exclude=/usr/share/%s/*\n' doc info locale man >"$store/slim"
 	echo 'path-include=/usr/share/doc/*/copyright' >>"$store/slim"
+	# Merging /usr beforehand keeps Perl out. mmdebstrap itself expands the $1.
+	# shellcheck disable=SC2016
 	unshare --mount mmdebstrap --quiet --mode=root --variant=apt --dpkgopt="$store/slim" \
+		--hook-dir=/usr/share/mmdebstrap/hooks/merged-usr \
+		--customize-hook='truncate --size=0 "$1/etc/hostname" "$1/etc/resolv.conf"' \
 		bookworm "$store/base.tar" ${LUNAR_LAB_MIRROR:+"$LUNAR_LAB_MIRROR"}
 	container=$(buildah from scratch)
 	buildah add --quiet "$container" "$store/base.tar" /
@@ -44,14 +48,15 @@ buildah inspect --type image "$go_image" &>/dev/null || make_base_images >/dev/n
 
 say "building $image, version $version"
 go mod download
-platform=linux/$(go env GOHOSTARCH)
 buildah build --isolation chroot --pull-never --layers --tag "$image" \
 	--build-arg GO_IMAGE="$go_image" --build-arg BASE_IMAGE="$base_image" --build-arg VERSION="$version" \
-	--build-arg BUILDPLATFORM="$platform" --build-arg TARGETARCH="${platform#linux/}" \
+	--build-arg TARGETARCH="$(go env GOHOSTARCH)" \
 	--volume "$(go env GOROOT):/mnt/go:ro" --volume "$(go env GOMODCACHE):/mnt/modules" \
 	--volume "$(go env GOCACHE):/mnt/cache" .
 
 rm -f dist/lunar-image.tar
 buildah push --quiet "$image" "docker-archive:dist/lunar-image.tar:$image"
+# A build that failed leaves its container behind.
+buildah rm --all >/dev/null
 buildah rmi --prune >/dev/null
 say "wrote dist/lunar-image.tar"

@@ -27,6 +27,7 @@ func TestWrongValuesFailNamingTheKey(t *testing.T) {
 		{"tokenfile", `config: {arrays: [{` + san + `, tokenfile: x}]}`},
 		{"config.arrays[0].caFile", `config: {arrays: [{` + san + `, caFile: /root/ca.crt}]}`},
 		{"config.arrays[0].portalNetworks", `config: {arrays: [{` + san + `, portalNetworks: [198.51.100.1]}]}`},
+		{"config.arrays[0].endpoint", `config: {arrays: [{` + strings.Replace(san, "https", "http", 1) + `}]}`},
 		{"config.arrays[0].type", `config: {arrays: [{name: trial, type: mock}]}`},
 		{"credentials.san2", `config: {arrays: [{` + san + `, caFile: /etc/lunar/san2/ca.crt}]}`},
 		{"credentials.san1", `credentials: {san1: {files: {token: x}}}`},

@@ -1,10 +1,12 @@
-# The data and the log of statefulset.yaml at one instant. Each claim gets a VolumeSnapshot to restore from.
+# Several claims of one array at one instant, such as a database's data and log. First:
+#   kubectl label pvc data log snapshot-group=database
+# Each claim gets a VolumeSnapshot of its own to restore from.
 apiVersion: groupsnapshot.storage.k8s.io/v1
 kind: VolumeGroupSnapshot
 metadata:
-  name: mariadb
+  name: database
 spec:
   volumeGroupSnapshotClassName: lunar
   source:
     selector:
-      matchLabels: {app: mariadb}
+      matchLabels: {snapshot-group: database}

@@ -1,4 +1,4 @@
-# MariaDB without root, its data and its redo log on a volume each. First:
+# MariaDB without root. First:
 #   kubectl create secret generic mariadb --from-literal=password=PASSWORD
 apiVersion: v1
 kind: Service
@@ -31,7 +31,7 @@ spec:
       containers:
         - name: mariadb
           image: mariadb:11.4
-          args: [--datadir=/data/mysql, --innodb-log-group-home-dir=/log]
+          args: [--datadir=/var/lib/mysql/data]
           env:
             - name: MARIADB_ROOT_PASSWORD
               valueFrom:
@@ -39,8 +39,7 @@ spec:
           readinessProbe:
             tcpSocket: {port: 3306}
           volumeMounts:
-            - {name: data, mountPath: /data}
-            - {name: log, mountPath: /log}
+            - {name: data, mountPath: /var/lib/mysql}
   volumeClaimTemplates:
     - metadata:
         name: data
@@ -49,10 +48,3 @@ spec:
         accessModes: [ReadWriteOncePod]
         resources:
           requests: {storage: 2Gi}
-    - metadata:
-        name: log
-      spec:
-        storageClassName: lunar
-        accessModes: [ReadWriteOncePod]
-        resources:
-          requests: {storage: 1Gi}

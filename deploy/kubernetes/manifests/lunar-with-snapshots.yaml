@@ -144,7 +144,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [lunar-controller]
+    resourceNames: [iscsi.lunar.csi]
     verbs: [get, update]
 ---
 # Source: lunar/templates/rbac.yaml
@@ -327,7 +327,7 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 5
           readinessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
           terminationMessagePolicy: FallbackToLogsOnError

@@ -36,7 +36,7 @@ imagePullSecrets:
 {{- end }}
 {{- end }}
 
-{{/* Takes the path that tells readiness. Restarting a busy driver helps nobody, so liveness is patient. */}}
+{{/* Restarting a busy driver helps nobody, so liveness is patient. */}}
 {{- define "lunar.probes" -}}
 livenessProbe:
   httpGet: {path: /healthz, port: http}
@@ -44,7 +44,7 @@ livenessProbe:
   timeoutSeconds: 10
   failureThreshold: 5
 readinessProbe:
-  httpGet: {path: {{ . }}, port: http}
+  httpGet: {path: /readyz, port: http}
   periodSeconds: 5
   timeoutSeconds: 5
 {{- end }}

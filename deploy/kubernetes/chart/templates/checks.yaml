@@ -26,6 +26,9 @@
 {{- $arrays := list }}
 {{- range $i, $array := .Values.config.arrays }}
   {{- $arrays = append $arrays $array.name }}
+  {{- if and (hasPrefix "http://" ($array.endpoint | default "")) (not $array.allowHTTP) }}
+    {{- fail (printf "config.arrays[%d].endpoint: use https, since http would show the credentials to the network" $i) }}
+  {{- end }}
   {{- range $key, $path := $array }}
     {{- if hasSuffix "File" $key }}
       {{- $where := printf "config.arrays[%d].%s" $i $key }}

@@ -81,8 +81,7 @@ spec:
             {{- include "lunar.fieldEnv" (list "POD_NAME" "metadata.name") | nindent 12 }}
           ports:
             - {name: http, containerPort: {{ $controller.httpPort }}}
-          {{- /* A standby must count as ready, or no rollout would finish. */}}
-          {{- include "lunar.probes" "/healthz" | nindent 10 }}
+          {{- include "lunar.probes" . | nindent 10 }}
           terminationMessagePolicy: FallbackToLogsOnError
           resources: {{- toYaml $controller.resources | nindent 12 }}
           {{- include "lunar.unprivileged" . | nindent 10 }}

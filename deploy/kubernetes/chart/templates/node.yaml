@@ -68,7 +68,7 @@ spec:
             {{- include "lunar.fieldEnv" (list "POD_IP" "status.podIP") | nindent 12 }}
           ports:
             - {name: http, containerPort: {{ $node.httpPort }}}
-          {{- include "lunar.probes" "/readyz" | nindent 10 }}
+          {{- include "lunar.probes" $ | nindent 10 }}
           terminationMessagePolicy: FallbackToLogsOnError
           resources: {{- toYaml $node.resources | nindent 12 }}
           securityContext:

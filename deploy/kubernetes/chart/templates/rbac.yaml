@@ -86,7 +86,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [lunar-controller]
+    resourceNames: [{{ include "lunar.driver" . }}]
     verbs: [get, update]
   {{- if .Values.capacityTracking.enabled }}
   - apiGroups: [storage.k8s.io]
