@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -84,8 +85,8 @@ func initCommand() *cobra.Command {
 			if err != nil {
 				return failed(err)
 			}
-			command.PrintErrf("This host is set up, with the portals %v.\n"+
-				"Start array-agent serve, and add this to the driver's config:\n\n", setup.Portals)
+			command.PrintErrf("This host is set up, with the portals %s.\n"+
+				"Start array-agent serve, and add this to the driver's config:\n\n", strings.Join(setup.Portals, ", "))
 			_, err = fmt.Fprint(command.OutOrStdout(), block)
 			return failed(err)
 		},

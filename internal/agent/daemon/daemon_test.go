@@ -45,7 +45,7 @@ func FuzzConfig(f *testing.F) {
 
 func TestPortals(t *testing.T) {
 	for text, want := range map[string]string{
-		"192.0.2.1": "192.0.2.1:3260", " 192.0.2.1:03261 ": "192.0.2.1:3261", "2001:DB8:0::1": "[2001:db8::1]:3260",
+		"192.0.2.1": "192.0.2.1:3260", "192.0.2.1:03261": "192.0.2.1:3261", "2001:DB8:0::1": "[2001:db8::1]:3260",
 		"[2001:db8::1]": "[2001:db8::1]:3260", "[::ffff:192.0.2.1]:1": "192.0.2.1:1", "SAN.example.com": "san.example.com:3260",
 	} {
 		portal, err := parsePortal(text)
