@@ -35,13 +35,18 @@ func (d Deleter) Group(ctx context.Context, group array.GroupSnapshot) error {
 	return d.delete(ctx, d.group(group))
 }
 
+// gone reports whether the array said that an object is not there. An outage may have such a cause too.
+func gone(err error) bool {
+	return errors.Is(err, array.ErrNotFound) && !errors.Is(err, array.ErrUnavailable)
+}
+
 func (d Deleter) delete(ctx context.Context, o object) error {
 	err := d.destroy(ctx, o)
 	marker, defers := d.Backend.(array.DeleteMarker)
 	if !defers || !errors.Is(err, array.ErrHasDependents) {
 		return err
 	}
-	if err := o.mark(ctx, marker); err != nil && !errors.Is(err, array.ErrNotFound) {
+	if err := o.mark(ctx, marker); err != nil && !gone(err) {
 		return fmt.Errorf("mark it as deleted: %w", err)
 	}
 	// The last dependent may have gone just before the mark, and so not have seen it.
@@ -50,13 +55,13 @@ func (d Deleter) delete(ctx context.Context, o object) error {
 
 // destroy removes an object, sees that it is gone, and reclaims what only it kept.
 func (d Deleter) destroy(ctx context.Context, o object) error {
-	if err := o.remove(ctx); err != nil && !errors.Is(err, array.ErrNotFound) {
+	if err := o.remove(ctx); err != nil && !gone(err) {
 		return err
 	}
 	switch _, err := d.load(ctx, o.ref); {
 	case err == nil:
 		return array.Errorf(array.ErrUnavailable, "the array agreed to delete %s, but still has it", o.handle)
-	case !errors.Is(err, array.ErrNotFound):
+	case !gone(err):
 		return fmt.Errorf("confirm that %s is gone: %w", o.handle, err)
 	}
 	if _, defers := d.Backend.(array.DeleteMarker); !defers {
@@ -80,7 +85,7 @@ func (d Deleter) reclaim(ctx context.Context, refs []ref) error {
 			err = d.destroyIfFree(ctx, o)
 		}
 		// One that somebody has since put to use on the array stays, and holds up no other delete.
-		if err != nil && !errors.Is(err, array.ErrNotFound) && !errors.Is(err, array.ErrInUse) {
+		if err != nil && !gone(err) && !errors.Is(err, array.ErrInUse) {
 			return fmt.Errorf("reclaim %s, whose delete was deferred: %w", r.handle, err)
 		}
 	}

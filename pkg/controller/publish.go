@@ -89,7 +89,13 @@ func (s *Service) publish(ctx context.Context, o object, req array.GrantRequest)
 	if err != nil {
 		return nil, o.failed("give node "+req.Host.Name, err)
 	}
-	publishContext, err := s.encode(ctx, o, csiargs.PublishContext{Attachment: attachment, SizeBytes: volume.SizeBytes, ReadOnly: req.ReadOnly})
+	if volume, err = o.volume(ctx); err != nil {
+		return nil, err
+	}
+	var publishContext map[string]string
+	if err = confirmGrant(o, volume.Grants, req); err == nil {
+		publishContext, err = s.encode(ctx, o, csiargs.PublishContext{Attachment: attachment, SizeBytes: volume.SizeBytes, ReadOnly: req.ReadOnly})
+	}
 	if err != nil && !repeated {
 		// The node cannot use this grant, and it would keep other nodes out.
 		if revokeErr := revoke(ctx, o, []array.Host{req.Host}); revokeErr != nil {
@@ -97,6 +103,22 @@ func (s *Service) publish(ctx context.Context, o object, req array.GrantRequest)
 		}
 	}
 	return publishContext, err
+}
+
+// confirmGrant checks the grants as they are after the change. An array may agree to it and not make it, or
+// may have put it beside the grant of an earlier call that arrived late.
+func confirmGrant(o object, grants []array.Grant, req array.GrantRequest) error {
+	switch granted, outdated, err := reviewGrants(o, grants, req); {
+	case err != nil:
+		return err
+	case !granted:
+		return status.Errorf(codes.Unavailable, "array %s agreed to give node %s %s, but does not list its access: check the array",
+			o.array.Name, req.Host.Name, o)
+	case len(outdated) > 0:
+		return status.Errorf(codes.Unavailable, "%s was meanwhile granted to %s, an earlier initiator of node %s: try again",
+			o, outdated[0].IQN, req.Host.Name)
+	}
+	return nil
 }
 
 // reviewGrants checks a request against the volume's grants. It tells whether the node holds this grant

@@ -58,7 +58,7 @@ func unpublish(ctx context.Context, o object, nodeID string) error {
 		if err := o.checkOwner(volume.Labels); err != nil {
 			return err
 		}
-		return revoke(ctx, o, holders)
+		return revoke(ctx, o, holders, node)
 	}
 	// An earlier try may have removed the grant and then failed to see the session end, so ask again:
 	// unless the initiator stands for another node here, whose grant must stay.
@@ -66,11 +66,12 @@ func unpublish(ctx context.Context, o object, nodeID string) error {
 		slices.ContainsFunc(volume.Grants, func(grant array.Grant) bool { return mayBeConfused(grant.Host, node) }) {
 		return nil
 	}
-	return revoke(ctx, o, []array.Host{node})
+	return revoke(ctx, o, []array.Host{node}, node)
 }
 
 // revoke ends grants, and reads the volume back: an array may agree to a change and not make it.
-func revoke(ctx context.Context, o object, holders []array.Host) error {
+// By then the fenced nodes may hold nothing under any initiator, though an earlier call's grant came late.
+func revoke(ctx context.Context, o object, holders []array.Host, fenced ...array.Host) error {
 	if len(holders) == 0 {
 		return nil
 	}
@@ -85,7 +86,8 @@ func revoke(ctx context.Context, o object, holders []array.Host) error {
 		return err
 	}
 	for _, grant := range volume.Grants {
-		if slices.ContainsFunc(holders, func(holder array.Host) bool { return holder == grant.Host || isInitiator(grant.Host, holder) }) {
+		if slices.ContainsFunc(holders, func(holder array.Host) bool { return holder == grant.Host || isInitiator(grant.Host, holder) }) ||
+			slices.ContainsFunc(fenced, func(node array.Host) bool { return isNode(grant.Host, node) }) {
 			return status.Errorf(codes.Unavailable, "array %s agreed to fence %s from %s, but still lists its access: check the array",
 				o.array.Name, nodeOf(grant.Host), o)
 		}
