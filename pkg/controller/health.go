@@ -51,7 +51,8 @@ func (s *Service) ControllerGetVolumeHealth(ctx context.Context, req *csi.Contro
 
 // ControllerListVolumeHealth returns the unhealthy volumes among one page of all, so a page may be empty.
 func (s *Service) ControllerListVolumeHealth(ctx context.Context, req *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
-	volumes, next, err := listVolumes(ctx, s.fleet(), req, maxHealthPage)
+	f := s.fleet()
+	volumes, next, err := listVolumes(ctx, f.Cluster(), f.Arrays(), req, maxHealthPage)
 	if err != nil {
 		return nil, err
 	}
@@ -112,11 +113,15 @@ func unreachable(err error) array.Finding {
 func distinct(findings []array.Finding) []array.Finding {
 	var kept []array.Finding
 	for _, finding := range findings {
-		if !slices.ContainsFunc(kept, func(k array.Finding) bool { return k.Severity == finding.Severity && k.Reason == finding.Reason }) {
+		if !hasLike(kept, finding) {
 			kept = append(kept, finding)
 		}
 	}
 	return kept
+}
+
+func hasLike(findings []array.Finding, finding array.Finding) bool {
+	return slices.ContainsFunc(findings, func(f array.Finding) bool { return f.Severity == finding.Severity && f.Reason == finding.Reason })
 }
 
 func healthToCSI(o object, findings []array.Finding) *csi.VolumeHealth {

@@ -1,9 +1,14 @@
 package controller
 
 import (
+	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/prometheus/client_golang/prometheus"
@@ -106,4 +111,50 @@ func TestMetrics(t *testing.T) {
 	down.OnRequest(nil)
 	r.metrics.surveyed = r.metrics.surveyed.Add(-surveyInterval)
 	assert.EqualValues(t, 1, scrape(t, r.Collector())["lunar_array_up down"])
+}
+
+func TestVolumeFindingsBecomeMetricsAPageAtATime(t *testing.T) {
+	const count = 2*patrolPage + 1
+	mock := agenttest.Start(t, cluster, count*mib)
+	r := newRig(t, san(mock))
+	for i := range count {
+		r.create(fmt.Sprint("pvc", i), sized(mib, 0))
+	}
+	volumes := r.listedVolumes()
+	first, last := volumes[0], volumes[count-1]
+	file := func(id string) string { return filepath.Join(mock.Dir, "pool", parsed(t, id).Handle+".img") }
+	require.NoError(t, os.Remove(file(first)))
+	require.NoError(t, os.Remove(file(last)))
+
+	var requests atomic.Int32
+	mock.OnRequest(func(*http.Request) agenttest.Fault {
+		requests.Add(1)
+		return agenttest.Fault{}
+	})
+	// The pool is full too, which is the array's finding and not each volume's.
+	expectAfterSurvey := func(broken ...string) {
+		t.Helper()
+		requests.Store(0)
+		r.metrics.surveyed = r.metrics.surveyed.Add(-surveyInterval)
+		var got, want []string
+		for sample := range scrape(t, r.Collector()) {
+			if labels, ok := strings.CutPrefix(sample, "lunar_array_volume_health_finding "); ok {
+				got = append(got, labels)
+			}
+		}
+		for _, id := range broken {
+			want = append(want, "san BackingStoreMissing data_loss "+id)
+		}
+		assert.ElementsMatch(t, want, got)
+		assert.LessOrEqual(t, int(requests.Load()), patrolPage+4)
+	}
+	r.metrics.timeout = time.Hour
+	expectAfterSurvey(first)
+	expectAfterSurvey(first)
+	expectAfterSurvey(first, last)
+
+	require.NoError(t, os.WriteFile(file(first), nil, 0o600))
+	require.NoError(t, r.tryDelete(last))
+	expectAfterSurvey(last)
+	expectAfterSurvey()
 }

@@ -26,6 +26,7 @@ var (
 	poolSizeDesc  = arrayDesc("pool_size_bytes", "The real space in the array's default pool.")
 	poolUsedDesc  = arrayDesc("pool_used_bytes", "The real space in use in the array's default pool.")
 	findingDesc   = arrayDesc("health_finding", "1 for each thing that is wrong with the array.", "severity", "reason")
+	volumeDesc    = arrayDesc("volume_health_finding", "1 for each thing that was wrong with a volume at its last check.", "volume", "severity", "reason")
 )
 
 func arrayDesc(name, help string, labels ...string) *prometheus.Desc {
@@ -35,14 +36,16 @@ func arrayDesc(name, help string, labels ...string) *prometheus.Desc {
 type collector struct {
 	fleet    func() *fleet.Fleet
 	notFound *prometheus.CounterVec
+	timeout  time.Duration
 
 	mu       sync.Mutex
 	surveyed time.Time
 	results  []prometheus.Metric
+	patrols  map[string]*patrol
 }
 
 func newCollector(current func() *fleet.Fleet) *collector {
-	return &collector{fleet: current, notFound: prometheus.NewCounterVec(prometheus.CounterOpts{
+	return &collector{fleet: current, timeout: surveyTimeout, patrols: map[string]*patrol{}, notFound: prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "lunar_array_volume_not_found_total",
 		Help: "Calls that needed a volume which the array no longer has.",
 	}, []string{"array"})}
@@ -57,7 +60,7 @@ func (c *collector) countIfGone(o object, err error) error {
 }
 
 func (c *collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{upDesc, availableDesc, poolSizeDesc, poolUsedDesc, findingDesc} {
+	for _, desc := range []*prometheus.Desc{upDesc, availableDesc, poolSizeDesc, poolUsedDesc, findingDesc, volumeDesc} {
 		descs <- desc
 	}
 	c.notFound.Describe(descs)
@@ -76,22 +79,27 @@ func (c *collector) recentResults() []prometheus.Metric {
 	if time.Since(c.surveyed) < surveyInterval {
 		return c.results
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), surveyTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), c.timeout)
 	defer cancel()
-	arrays := c.fleet().Arrays()
+	f := c.fleet()
+	arrays := f.Arrays()
 	results := make([][]prometheus.Metric, len(arrays))
 	var wg sync.WaitGroup
 	for i, a := range arrays {
 		// A counter that starts at 0 shows its first rise.
 		c.notFound.WithLabelValues(a.Name)
-		wg.Go(func() { results[i] = arrayMetrics(ctx, a) })
+		if c.patrols[a.Name] == nil {
+			c.patrols[a.Name] = newPatrol()
+		}
+		p := c.patrols[a.Name]
+		wg.Go(func() { results[i] = arrayMetrics(ctx, f.Cluster(), a, p) })
 	}
 	wg.Wait()
 	c.surveyed, c.results = time.Now(), slices.Concat(results...)
 	return c.results
 }
 
-func arrayMetrics(ctx context.Context, a *fleet.Array) []prometheus.Metric {
+func arrayMetrics(ctx context.Context, cluster string, a *fleet.Array, p *patrol) []prometheus.Metric {
 	var metrics []prometheus.Metric
 	gauge := func(desc *prometheus.Desc, value int64, labels ...string) {
 		metrics = append(metrics, prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), append([]string{a.Name}, labels...)...))
@@ -110,9 +118,21 @@ func arrayMetrics(ctx context.Context, a *fleet.Array) []prometheus.Metric {
 		gauge(poolUsedDesc, capacity.UsedBytes)
 	}
 	for _, finding := range distinct(findings) {
-		gauge(findingDesc, 1, strings.ToLower(healthTypes[finding.Severity].String()), strings.ToValidUTF8(finding.Reason, "?"))
+		gauge(findingDesc, 1, findingLabels(finding)...)
+	}
+	if err == nil && is[array.HealthReporter](a) {
+		p.advance(ctx, cluster, a, findings)
+	}
+	for id, own := range p.findings {
+		for _, finding := range own {
+			gauge(volumeDesc, 1, append([]string{id}, findingLabels(finding)...)...)
+		}
 	}
 	return metrics
+}
+
+func findingLabels(finding array.Finding) []string {
+	return []string{strings.ToLower(healthTypes[finding.Severity].String()), strings.ToValidUTF8(finding.Reason, "?")}
 }
 
 func survey(ctx context.Context, a *fleet.Array) (array.Capacity, []array.Finding, error) {

@@ -32,7 +32,8 @@ func (s *Service) ControllerGetVolume(ctx context.Context, req *csi.ControllerGe
 
 // ListVolumes returns one page of this cluster's volumes, over all arrays.
 func (s *Service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
-	volumes, next, err := listVolumes(ctx, s.fleet(), req, maxPage)
+	f := s.fleet()
+	volumes, next, err := listVolumes(ctx, f.Cluster(), f.Arrays(), req, maxPage)
 	if err != nil {
 		return nil, err
 	}
@@ -46,11 +47,11 @@ func (s *Service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) 
 	return response, nil
 }
 
-func listVolumes(ctx context.Context, f *fleet.Fleet, req pageRequest, most int) ([]placed, string, error) {
-	return listPage(ctx, f.Arrays(), req, most, func(a *fleet.Array, page array.Page) (visible []placed, next string, err error) {
+func listVolumes(ctx context.Context, cluster string, arrays []*fleet.Array, req pageRequest, most int) ([]placed, string, error) {
+	return listPage(ctx, arrays, req, most, func(a *fleet.Array, page array.Page) (visible []placed, next string, err error) {
 		volumes, next, err := a.Backend.List(ctx, page)
 		for _, volume := range volumes {
-			if !volume.Deleted && volume.Labels.Cluster == f.Cluster() {
+			if !volume.Deleted && volume.Labels.Cluster == cluster {
 				visible = append(visible, placed{volume, a})
 			}
 		}
