@@ -76,7 +76,7 @@ func open(ctx context.Context, config Config) (*agent.Agent, error) {
 		return nil, err
 	}
 	return agent.Open(ctx, agent.Options{
-		StateDir: config.StateDir, Pool: volumes, Target: lio.New(targetName(serial), config.Portals), Overcommit: config.Overcommit,
+		StateDir: config.StateDir, Pool: volumes, Target: lio.New(targetName(serial), config.Portals, hostAddresses()), Overcommit: config.Overcommit,
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"net/netip"
 	"strconv"
 	"sync"
 
@@ -32,6 +33,7 @@ const (
 type Target struct {
 	name    string
 	portals []string
+	local   []netip.Addr
 	tpg     node
 	hba     node
 	// aclLocks keep an ACL from being replaced while a LUN is mapped into it.
@@ -46,12 +48,13 @@ type Target struct {
 
 var _ agent.Target = (*Target)(nil)
 
-// New takes the target's iSCSI name, and its portals as initiators are to be told them. It touches nothing.
-func New(name string, portals []string) *Target {
+// New takes the target's iSCSI name, its portals as initiators are to be told them, and the host's addresses.
+// It touches nothing.
+func New(name string, portals []string, local []netip.Addr) *Target {
 	// The number lies above those that targetcli gives to its own backstores.
 	hba := 1<<20 + crc32.ChecksumIEEE([]byte(name))>>2
 	return &Target{
-		name: name, portals: portals, luns: map[string]map[string]int{},
+		name: name, portals: portals, local: local, luns: map[string]map[string]int{},
 		tpg: root.at("iscsi", name, "tpgt_1"), hba: root.at("core", fmt.Sprintf("fileio_%d", hba)),
 	}
 }

@@ -12,16 +12,11 @@ import (
 	"github.com/lunar-csi/lunar/internal/agent/wire"
 )
 
-// listenAddresses returns what to listen on for these portals. A port is opened on every address if one of
-// its portals is a DNS name, or if another target has it so: the kernel cannot mix that with single addresses.
-func listenAddresses(portals, othersListenOn []string, wildcard string) (addresses []string) {
+// listenAddresses returns what to listen on for these portals. A DNS name opens its port on each of the host's
+// addresses, and not on a wildcard: LIO takes [::] for the same portal as any IPv4 one with that port. Where
+// another target has a wildcard already, it is shared, since the kernel cannot mix it with single addresses.
+func listenAddresses(portals, othersListenOn []string, local []netip.Addr) (addresses []string) {
 	everywhere := map[string]string{}
-	for _, portal := range portals {
-		host, port, _ := net.SplitHostPort(portal)
-		if _, err := netip.ParseAddr(host); err != nil {
-			everywhere[port] = net.JoinHostPort(wildcard, port)
-		}
-	}
 	for _, other := range othersListenOn {
 		host, port, _ := net.SplitHostPort(other)
 		if addr, err := netip.ParseAddr(host); err == nil && addr.IsUnspecified() {
@@ -29,14 +24,20 @@ func listenAddresses(portals, othersListenOn []string, wildcard string) (address
 		}
 	}
 	for _, portal := range portals {
-		if _, port, _ := net.SplitHostPort(portal); everywhere[port] != "" {
-			portal = everywhere[port]
-		}
-		if !slices.Contains(addresses, portal) {
+		host, port, _ := net.SplitHostPort(portal)
+		switch _, err := netip.ParseAddr(host); {
+		case everywhere[port] != "":
+			addresses = append(addresses, everywhere[port])
+		case err == nil:
 			addresses = append(addresses, portal)
+		default:
+			for _, addr := range local {
+				addresses = append(addresses, net.JoinHostPort(addr.String(), port))
+			}
 		}
 	}
-	return addresses
+	slices.Sort(addresses)
+	return slices.Compact(addresses)
 }
 
 func (t *Target) wantedPortals() (portals []node) {
@@ -46,11 +47,7 @@ func (t *Target) wantedPortals() (portals []node) {
 			others = append(others, portal.name())
 		}
 	}
-	wildcard := "0.0.0.0"
-	if node("/proc/net/if_inet6").exists() && node("/proc/sys/net/ipv6/bindv6only").read() == "0" {
-		wildcard = "::"
-	}
-	for _, address := range listenAddresses(t.portals, others, wildcard) {
+	for _, address := range listenAddresses(t.portals, others, t.local) {
 		portals = append(portals, t.tpg.at("np", address))
 	}
 	return portals
@@ -59,6 +56,9 @@ func (t *Target) wantedPortals() (portals []node) {
 // openPortals fails only if no portal opens.
 func (t *Target) openPortals() error {
 	wanted := t.wantedPortals()
+	if len(wanted) == 0 {
+		return errors.New("this host has no address to listen on: start the agent once its network is up")
+	}
 	keep := map[node]bool{}
 	for _, portal := range wanted {
 		keep[portal] = true
