@@ -98,7 +98,8 @@ func WriteAttribute(path, value string) error {
 	if err != nil {
 		return err
 	}
-	_, err = file.WriteString(value)
+	// Some attributes take the last byte for a line end, whatever it is.
+	_, err = file.WriteString(value + "\n")
 	return errors.Join(err, file.Close())
 }
 

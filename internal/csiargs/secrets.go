@@ -58,6 +58,9 @@ type Passphrases struct {
 // String keeps the passphrases out of logs and errors.
 func (Passphrases) String() string { return "LUKS passphrases" }
 
+// GoString keeps them out of %#v.
+func (p Passphrases) GoString() string { return p.String() }
+
 // ParsePassphrases reads the LUKS keys of a Secret.
 func ParsePassphrases(secrets map[string]string) (Passphrases, error) {
 	if err := checkSpelling(secrets); err != nil {

@@ -72,7 +72,8 @@ func (c Command) Run(ctx context.Context) ([]byte, error) {
 	if c.Stdin != nil {
 		cmd.Stdin = bytes.NewReader(c.Stdin)
 	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: c.Root, Pdeathsig: syscall.SIGKILL}
+	// In a group of its own, it does not get the Ctrl-C that asks this process to finish cleanly.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: c.Root, Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	cmd.WaitDelay = time.Second
 
 	// The death signal follows the thread that started the child, so that thread must outlive it.
