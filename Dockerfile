@@ -20,6 +20,8 @@ RUN apt-get update \
         ca-certificates cryptsetup-bin e2fsprogs mount util-linux xfsprogs \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/*
+# Without this file, mount takes SELinux for disabled, and silently drops the kubelet's context= option.
+RUN mkdir -p /etc/selinux && touch /etc/selinux/config
 COPY LICENSE /usr/share/doc/lunar/LICENSE
 COPY --from=build /csi-driver /usr/local/bin/csi-driver
 LABEL org.opencontainers.image.title="Lunar" \
