@@ -201,12 +201,10 @@ storageClasses:
 		"csi.storage.k8s.io/node-stage-secret-namespace":         "lunar",
 	}, chap.Parameters)
 	assert.Equal(t, map[string]string{
-		"encryption":                                      "luks2",
-		"csi.storage.k8s.io/fstype":                       "xfs",
-		"csi.storage.k8s.io/node-stage-secret-name":       "key",
-		"csi.storage.k8s.io/node-stage-secret-namespace":  "lunar",
-		"csi.storage.k8s.io/node-expand-secret-name":      "key",
-		"csi.storage.k8s.io/node-expand-secret-namespace": "lunar",
+		"encryption":                                     "luks2",
+		"csi.storage.k8s.io/fstype":                      "xfs",
+		"csi.storage.k8s.io/node-stage-secret-name":      "key",
+		"csi.storage.k8s.io/node-stage-secret-namespace": "lunar",
 	}, object[storagev1.StorageClass](t, rendered, "StorageClass/luks").Parameters)
 
 	// The controller can read the CHAP Secret, and never the passphrase.

@@ -20,5 +20,3 @@ parameters:
   encryption: luks2
   csi.storage.k8s.io/node-stage-secret-name: luks
   csi.storage.k8s.io/node-stage-secret-namespace: lunar
-  csi.storage.k8s.io/node-expand-secret-name: luks
-  csi.storage.k8s.io/node-expand-secret-namespace: lunar

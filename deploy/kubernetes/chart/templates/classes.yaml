@@ -1,6 +1,6 @@
 {{- range $class := .Values.storageClasses }}
 {{- $parameters := dict "csi.storage.k8s.io/fstype" (.fsType | default "ext4") }}
-{{- $secrets := dict "controller-publish" .chapSecret "node-stage" (.chapSecret | default .luksSecret) "node-expand" .luksSecret }}
+{{- $secrets := dict "controller-publish" .chapSecret "node-stage" (.chapSecret | default .luksSecret) }}
 {{- range $call, $secret := $secrets }}
   {{- if $secret }}
     {{- $_ := set $parameters (printf "csi.storage.k8s.io/%s-secret-name" $call) $secret }}
