@@ -62,6 +62,9 @@ func Read(path string) (*Config, error) {
 
 func parse(text []byte) (*Config, error) {
 	root, err := parseYAML(text)
+	if errors.Is(err, errEmpty) {
+		return nil, fmt.Errorf("%w: it needs cluster and arrays", err)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -15,6 +15,15 @@ import (
 
 var commonKeys = keysOf(reflect.TypeFor[Common]())
 
+// Unmarshal fills a struct from another program's config, by the same rules of syntax as the driver's.
+func Unmarshal(text []byte, target any) error {
+	root, err := parseYAML(text)
+	if err != nil {
+		return err
+	}
+	return decodeInto(root, "the config", target)
+}
+
 // decodeInto fills a struct by its json tags. Going through JSON instead would lose the line numbers, and
 // would turn a serial such as 12e45678 or 00123456 into a number.
 func decodeInto(node *yaml.Node, name string, target any, alsoValid ...string) error {

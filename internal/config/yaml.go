@@ -30,6 +30,8 @@ var pitfalls = []struct {
 	{regexp.MustCompile(`(?m)^[^#\n]*[:\-\[,] *[“”‘’„]`), `holds curly quotes: use straight ones (")`},
 }
 
+var errEmpty = errors.New("the file is empty")
+
 var blankTail = regexp.MustCompile(`(?m)[ \t]+$|^[ \t]+#.*$`)
 
 // parseYAML returns the one document in text, with its aliases resolved.
@@ -46,7 +48,7 @@ func parseYAML(text []byte) (*yaml.Node, error) {
 		var document yaml.Node
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF) && root == nil:
-			return nil, errors.New("the file is empty: it needs cluster and arrays")
+			return nil, errEmpty
 		case errors.Is(err, io.EOF):
 			budget := maxNodes
 			return root, resolve(root, 1, &budget)

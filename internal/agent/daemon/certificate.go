@@ -83,8 +83,8 @@ func certificateFor(names []string) *x509.Certificate {
 	return template
 }
 
-// certifiedHost returns a host that the certificate is good for.
-func certifiedHost(path string) (string, error) {
+// certifiedHost returns a host that the certificate is good for. It must be good for all the wanted ones.
+func certifiedHost(path string, wanted []string) (string, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return "", err
@@ -94,9 +94,17 @@ func certifiedHost(path string) (string, error) {
 		return "", fmt.Errorf("%s holds no PEM certificate", path)
 	}
 	cert, err := x509.ParseCertificate(block.Bytes)
-	switch {
-	case err != nil:
+	if err != nil {
 		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	for _, name := range wanted {
+		if cert.VerifyHostname(name) != nil {
+			return "", fmt.Errorf("%s does not name %s: remove it and %s, run init again, and give the driver the new one", path, name, keyFile)
+		}
+	}
+	switch {
+	case len(wanted) > 0:
+		return wanted[0], nil
 	case cert.VerifyHostname(cert.Subject.CommonName) == nil:
 		return cert.Subject.CommonName, nil
 	case len(cert.DNSNames) > 0:

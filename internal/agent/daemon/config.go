@@ -12,9 +12,8 @@ import (
 	"strconv"
 	"strings"
 
-	"sigs.k8s.io/yaml"
-
 	"github.com/lunar-csi/lunar/internal/agent/pool"
+	configfile "github.com/lunar-csi/lunar/internal/config"
 	"github.com/lunar-csi/lunar/internal/csiargs"
 	"github.com/lunar-csi/lunar/internal/textfile"
 )
@@ -70,8 +69,11 @@ func loadConfig(dir string) (Config, error) {
 
 func parseConfig(data []byte) (Config, error) {
 	config := Config{Listen: DefaultListen, StateDir: DefaultStateDir, Overcommit: DefaultOvercommit}
-	if err := yaml.UnmarshalStrict(data, &config); err != nil {
+	if err := configfile.Unmarshal(data, &config); err != nil {
 		return config, err
+	}
+	if config.Version == 0 {
+		return config, fmt.Errorf("version is missing: add version: %d", configVersion)
 	}
 	if config.Version != configVersion {
 		return config, fmt.Errorf("version is %d, and this agent reads version %d", config.Version, configVersion)

@@ -32,6 +32,42 @@ func TestGoldenConfig(t *testing.T) {
 	require.Equal(t, string(golden), string(written))
 }
 
+func TestAmbiguousConfigIsRefused(t *testing.T) {
+	const good = "version: 1\nstateDir: /a\ndirectory: /b\nportals: [192.0.2.1]\n"
+	for text, want := range map[string]string{
+		good + "statedir: /c":              `line 5: key "stateDir" is repeated`,
+		good + "---\nportals: [192.0.2.2]": "second YAML document",
+		good + "overcommit: lots":          "line 5: overcommit",
+		"```\n" + good:                     "code fence",
+		"directory: /b":                    "version is missing",
+		"":                                 "empty",
+	} {
+		_, err := parseConfig([]byte(text))
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestInitAgainMakesWhatWasRemoved(t *testing.T) {
+	setup := Setup{Name: "san1", ConfigDir: t.TempDir(), Config: Config{
+		Listen: DefaultListen, StateDir: t.TempDir(), Overcommit: 1.5, Portals: []string{"192.0.2.1"},
+	}}
+	require.NoError(t, setup.Complete())
+	_, err := setup.Init(t.Context())
+	require.NoError(t, err)
+
+	setup.CertNames = []string{"new.example.com"}
+	_, err = setup.Init(t.Context())
+	require.ErrorContains(t, err, "does not name new.example.com")
+
+	for _, name := range []string{certFile, keyFile, tokenFile} {
+		require.NoError(t, os.Remove(filepath.Join(setup.ConfigDir, name)))
+	}
+	block, err := setup.Init(t.Context())
+	require.NoError(t, err)
+	require.Contains(t, block, "https://new.example.com:8443")
+	require.FileExists(t, filepath.Join(setup.ConfigDir, tokenFile))
+}
+
 func FuzzConfig(f *testing.F) {
 	f.Add("{version: 1, directory: /srv, portals: ['::1', San.Example.com]}")
 	f.Fuzz(func(t *testing.T, text string) {

@@ -63,11 +63,13 @@ func (s *Setup) Init(ctx context.Context) (block string, err error) {
 	serial, err := s.existingSerial()
 	if err == nil && serial == "" {
 		serial, err = s.create(ctx)
+	} else if err == nil {
+		err = s.makeCredentials()
 	}
 	if err != nil {
 		return "", err
 	}
-	host, err := certifiedHost(filepath.Join(s.ConfigDir, certFile))
+	host, err := certifiedHost(filepath.Join(s.ConfigDir, certFile), s.CertNames)
 	if err != nil {
 		return "", err
 	}
@@ -113,19 +115,24 @@ func (s *Setup) create(ctx context.Context) (serial string, err error) {
 			return "", err
 		}
 	}
-	if err := s.makeCertificate(); err != nil {
+	if err := s.makeCredentials(); err != nil {
 		return "", err
-	}
-	if path := filepath.Join(s.ConfigDir, tokenFile); missing(path) {
-		if err := atomicfile.Write(path, []byte(rand.Text()+rand.Text()+"\n"), 0o600); err != nil {
-			return "", err
-		}
 	}
 	text, err := yaml.Marshal(s.Config)
 	if err != nil {
 		return "", err
 	}
 	return serial, atomicfile.Write(filepath.Join(s.ConfigDir, configFile), text, 0o600)
+}
+
+func (s *Setup) makeCredentials() error {
+	if err := s.makeCertificate(); err != nil {
+		return err
+	}
+	if path := filepath.Join(s.ConfigDir, tokenFile); missing(path) {
+		return atomicfile.Write(path, []byte(rand.Text()+rand.Text()+"\n"), 0o600)
+	}
+	return nil
 }
 
 func (s *Setup) preparePool(ctx context.Context) error {
