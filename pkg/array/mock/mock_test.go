@@ -28,7 +28,14 @@ func open(t *testing.T, dir string) array.Array {
 }
 
 func TestConformance(t *testing.T) {
-	arraytest.Run(t, open(t, t.TempDir()), arraytest.Options{Cluster: "test"})
+	const guard = "deletionProtection"
+	a := open(t, t.TempDir())
+	other, err := mock.AsCluster(a, "other")
+	require.NoError(t, err)
+	arraytest.Run(t, a, arraytest.Options{
+		Cluster: "test", Other: other, BadModify: map[string]string{guard: "maybe"},
+		Protect: map[string]string{guard: "true"}, Unprotect: map[string]string{guard: "false"},
+	})
 }
 
 func TestNewTouchesNothing(t *testing.T) {
