@@ -123,18 +123,25 @@ func (o *object) admits(req wire.Grant) error {
 	return nil
 }
 
+// describe gives the node's name if any grant has it. One that was made by hand may not.
 func (h host) describe() wire.Host {
-	for _, node := range h.nodes {
-		return wire.Host{Grants: len(h.nodes), Name: node, CHAPUser: h.chap.User, MutualCHAPUser: h.chap.MutualUser}
+	if len(h.nodes) == 0 {
+		return wire.Host{}
 	}
-	return wire.Host{}
+	held := wire.Host{Grants: len(h.nodes), CHAPUser: h.chap.User, MutualCHAPUser: h.chap.MutualUser}
+	for _, node := range h.nodes {
+		if held.Name = node; node != "" {
+			break
+		}
+	}
+	return held
 }
 
 func (h host) admits(req wire.CreateGrant) error {
 	switch held := h.describe(); {
 	case held.Grants == 0:
 		return nil
-	case held.Name != req.Node:
+	case held.Name != "" && held.Name != req.Node:
 		return array.Errorf(array.ErrInUse, "node %s holds grants under the same initiator name: give each node its own "+
 			"name in /etc/iscsi/initiatorname.iscsi", held.Name)
 	case h.admitted && (held.CHAPUser != req.CHAP.User || held.MutualCHAPUser != req.CHAP.MutualUser):
