@@ -13,7 +13,7 @@ build: ## Build both programs into bin/
 	hack/build.sh bin
 
 demo: build ## Take a volume through its whole life on the mock array
-	bin/csi-driver selftest
+	$(AS_ROOT) bin/csi-driver selftest
 
 test: ## All that CI runs: deps, lint, unit and test-lab
 	MAKE='$(MAKE)' hack/test.sh

@@ -57,8 +57,10 @@ type Transport interface {
 	Sever(ctx context.Context, v Volume) error
 	// Guard severs the device if it is left without paths, until stop is called, so that teardown ends.
 	Guard(ctx context.Context, v Volume) (stop func())
-	// Disconnect removes the device, which must be unused, and whatever only this volume needed.
-	Disconnect(ctx context.Context, v Volume) error
+	// Remove removes the device, which must be unused.
+	Remove(ctx context.Context, v Volume) error
+	// Release follows Remove, and ends whatever only this volume needed, such as a session.
+	Release(ctx context.Context, v Volume) error
 }
 
 // Locate returns where to find a volume that an array has granted.

@@ -102,7 +102,13 @@ func (t *ISCSI) assemble(ctx context.Context, v Volume, paths []blockdev.Device)
 		return "", err
 	}
 	others := slices.DeleteFunc(disksOf(v), func(disk scsi.Disk) bool { return slices.Contains(paths, disk.Device()) })
-	outcomes := eachDisk(others, func(disk scsi.Disk) error { return t.prove(ctx, disk, v.WWID) })
+	outcomes := eachDisk(others, func(disk scsi.Disk) error {
+		// One from an earlier grant may be unable to answer now, and lead elsewhere by the time it can.
+		if disk.LUN != v.LUN {
+			return t.remove(ctx, disk, v.WWID)
+		}
+		return t.prove(ctx, disk, v.WWID)
+	})
 	return m.Device, t.verdict(ctx, v, append(outcomes, nil))
 }
 
@@ -165,7 +171,7 @@ func (t *ISCSI) openPath(ctx context.Context, v Volume, portal string, chap arra
 			return "", array.Errorf(array.ErrUnavailable, "the session was lost during the scan")
 		}
 	}
-	return "", fmt.Errorf("%w: logged in, but the array shows this node no LUN %d", errElsewhere, v.LUN)
+	return "", fmt.Errorf("%w %d", errNotShown, v.LUN)
 }
 
 func (t *ISCSI) proveWhenReady(ctx context.Context, disk scsi.Disk, wwid string) error {
@@ -255,7 +261,7 @@ func tooFewPaths(v Volume, paths []path, minPaths int) error {
 	switch {
 	case failedWith(array.ErrDenied):
 		kind = array.ErrDenied
-	case failedWith(errElsewhere):
+	case failedWith(errElsewhere), failedWith(errNotShown):
 		kind, advice = array.ErrNotFound, ": check the volume's grant on the array, and delete the pod to attach it anew"
 	case failedWith(array.ErrUnavailable):
 		advice = ": check the network between the node and the array"

@@ -44,16 +44,14 @@ func (t *ISCSI) Guard(ctx context.Context, v Volume) (stop func()) {
 	}
 }
 
-// Disconnect implements Transport.
-func (t *ISCSI) Disconnect(ctx context.Context, v Volume) error {
-	if err := t.removeDevice(ctx, v); err != nil {
-		return err
-	}
+// Release implements Transport.
+func (t *ISCSI) Release(ctx context.Context, v Volume) error {
 	t.release(v)
 	return t.leave(ctx, v.Target)
 }
 
-func (t *ISCSI) removeDevice(ctx context.Context, v Volume) error {
+// Remove implements Transport.
+func (t *ISCSI) Remove(ctx context.Context, v Volume) error {
 	if v.WWID == "" {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/lunar-csi/lunar/internal/iscsi"
 	"github.com/lunar-csi/lunar/internal/multipath"
 	"github.com/lunar-csi/lunar/internal/scsi"
+	"github.com/lunar-csi/lunar/pkg/array"
 )
 
 // Heal implements Transport.
@@ -25,6 +26,9 @@ func (t *ISCSI) Heal(ctx context.Context, v Volume) error {
 	for i, p := range paths {
 		outcomes[i] = p.err
 	}
+	if len(working(paths)) == 0 && proof == nil {
+		return errors.Join(outcomes...)
+	}
 	if err := t.verdict(ctx, v, outcomes); err != nil {
 		return err
 	}
@@ -37,14 +41,14 @@ func (t *ISCSI) Heal(ctx context.Context, v Volume) error {
 	return errors.Join(outcomes...)
 }
 
-// Sweep removes what is Lunar's and belongs to no volume: unused disks whose LUN the array has taken away,
+// Sweep removes what is Lunar's and belongs to no volume: unused disks whose LUN or session is gone,
 // then sessions and node records with nothing left on them.
 func (t *ISCSI) Sweep(ctx context.Context) error {
 	var failures []error
 	for _, target := range iscsi.OwnTargets() {
 		for _, session := range iscsi.OwnSessions(target) {
 			for _, disk := range session.Disks() {
-				failures = append(failures, t.sweepDisk(ctx, target, disk))
+				failures = append(failures, t.sweepDisk(ctx, session, disk))
 			}
 		}
 		failures = append(failures, t.leave(ctx, target))
@@ -52,13 +56,15 @@ func (t *ISCSI) Sweep(ctx context.Context) error {
 	return errors.Join(failures...)
 }
 
-func (t *ISCSI) sweepDisk(ctx context.Context, target string, disk scsi.Disk) error {
+func (t *ISCSI) sweepDisk(ctx context.Context, session iscsi.Session, disk scsi.Disk) error {
+	target := session.Target
 	if t.claimed(target, disk.LUN, "") {
 		return nil
 	}
 	stray := Volume{Target: target, LUN: disk.LUN, WWID: believedWWID(disk)}
 	live, err := disk.Identify(ctx)
-	if gone := errors.Is(err, scsi.ErrNoLUN) || err == nil && !live.Is(stray.WWID); !gone {
+	abandoned := !session.Up() && !t.claimed(target, array.AnyLUN, "")
+	if gone := errors.Is(err, scsi.ErrNoLUN) || err == nil && !live.Is(stray.WWID); !gone && !abandoned {
 		return nil
 	}
 	// The volume itself may be back at another LUN, and then only this disk is left over.
@@ -84,5 +90,5 @@ func (t *ISCSI) sweepDisk(ctx context.Context, target string, disk scsi.Disk) er
 		return nil
 	}
 	klog.InfoS("Removing a leftover device", "target", target, "lun", disk.LUN, "wwid", stray.WWID)
-	return t.removeDevice(ctx, stray)
+	return t.Remove(ctx, stray)
 }

@@ -68,8 +68,11 @@ func (t Loop) Resize(_ context.Context, v Volume, sizeBytes int64) error {
 	return checkSize(device, sizeBytes)
 }
 
-// Disconnect implements Transport.
-func (t Loop) Disconnect(ctx context.Context, v Volume) error {
+// Release implements Transport.
+func (Loop) Release(context.Context, Volume) error { return nil }
+
+// Remove implements Transport.
+func (t Loop) Remove(ctx context.Context, v Volume) error {
 	device, err := t.Device(v)
 	if device == "" {
 		return err

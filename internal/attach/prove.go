@@ -19,8 +19,12 @@ import (
 // A path that takes longer than this to say what it is counts as down.
 const proofTimeout = 30 * time.Second
 
-// errElsewhere is the array's own word that a LUN does not lead to the volume, as opposed to silence.
-var errElsewhere = errors.New("the LUN does not lead to this volume")
+var (
+	// errElsewhere is the array's own word that a LUN does not lead to the volume, as opposed to silence.
+	errElsewhere = errors.New("the LUN does not lead to this volume")
+	// errNotShown says less: a scan also finds nothing when its commands fail.
+	errNotShown = errors.New("logged in, but the array does not show this node the LUN")
+)
 
 // Prove implements Transport.
 func (t *ISCSI) Prove(ctx context.Context, v Volume) error {
@@ -31,15 +35,19 @@ func (t *ISCSI) Prove(ctx context.Context, v Volume) error {
 	return t.verdict(ctx, v, failures)
 }
 
-// verdict severs a volume that no path confirms and some path denies.
+// verdict severs a volume that no path confirms and that one denies or all lack.
 func (t *ISCSI) verdict(ctx context.Context, v Volume, outcomes []error) error {
 	failure := errors.Join(outcomes...)
+	shownNowhere := failure != nil && !slices.ContainsFunc(outcomes, func(err error) bool { return !errors.Is(err, errNotShown) })
 	switch {
 	case t.isSevered(v.WWID):
 		return ErrRevoked
 	case slices.Contains(outcomes, nil):
 		return nil
-	case errors.Is(failure, errElsewhere):
+	case ctx.Err() != nil:
+		// The path that would have confirmed it may be the one that was cut short.
+		return errors.Join(ctx.Err(), failure)
+	case errors.Is(failure, errElsewhere), shownNowhere:
 		return errors.Join(ErrRevoked, t.Sever(ctx, v))
 	case failure == nil:
 		failure = errors.New("all its disks are gone")

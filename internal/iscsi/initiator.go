@@ -29,7 +29,7 @@ const (
 )
 
 // How long a session that exists, on a portal that answers, gets to reconnect by itself.
-const reconnectTimeout = 15 * time.Second
+const reconnectTimeout = 20 * time.Second
 
 var iscsid = &hostexec.Daemon{Name: "iscsid"}
 
@@ -54,14 +54,25 @@ func (i *Initiator) Login(ctx context.Context, target, portal string, chap array
 	if err != nil {
 		return Session{}, array.Errorf(array.ErrUnavailable, "unreachable: %w", err)
 	}
-	if session, ok := sessionAt(target, addresses...); ok && session.Up() {
+	// Under the lock, a session that is up is not one that is just being ended.
+	unlockTarget, err := i.locks.Share(ctx, target, "login")
+	if err != nil {
+		return Session{}, err
+	}
+	session, exists := sessionAt(target, addresses...)
+	up := exists && session.Up()
+	unlockTarget()
+	if up {
 		return session, nil
 	}
 	address, err := firstReachable(ctx, addresses)
 	if err != nil {
 		return Session{}, array.Errorf(array.ErrUnavailable, "unreachable: %w", err)
 	}
+	return i.establish(ctx, target, address, chap)
+}
 
+func (i *Initiator) establish(ctx context.Context, target string, address netip.AddrPort, chap array.CHAP) (Session, error) {
 	unlockTarget, err := i.locks.Share(ctx, target, "login")
 	if err != nil {
 		return Session{}, err
@@ -73,24 +84,25 @@ func (i *Initiator) Login(ctx context.Context, target, portal string, chap array
 	}
 	defer unlockPortal()
 
-	session, exists := sessionAt(target, address)
-	if exists && !session.Up() && owns(session) && !session.uses(chap) {
+	if session, exists := sessionAt(target, address); exists {
+		// It gets its chance first: the credentials that it has may be the right ones.
+		live, err := awaitSession(ctx, target, address)
+		if err == nil || ctx.Err() != nil || !owns(session) || session.uses(chap) {
+			return live, err
+		}
 		klog.InfoS("Replacing a dead session whose CHAP credentials are outdated", "target", target, "portal", address)
 		if err := logout(ctx, session); err != nil {
 			return Session{}, err
 		}
-		exists = false
 	}
-	if !exists {
-		if err := i.login(ctx, target, address, chap); err != nil {
-			return Session{}, err
-		}
+	if err := i.login(ctx, target, address, chap); err != nil {
+		return Session{}, err
 	}
 	return awaitSession(ctx, target, address)
 }
 
 func (i *Initiator) login(ctx context.Context, target string, portal netip.AddrPort, chap array.CHAP) error {
-	// Earlier records for this portal would each get a session of their own.
+	// An idle record for this portal, as a discovery leaves, would log in beside Lunar's and scan every LUN.
 	if len(recordsAt(target, portal)) > 0 {
 		if err := onRecord(ctx, target, portal, "--op", "delete"); err != nil {
 			return err
@@ -134,7 +146,8 @@ func awaitSession(ctx context.Context, target string, portal netip.AddrPort) (se
 // StoreCHAP brings the credentials in Lunar's records of a target up to date, for later logins.
 func (i *Initiator) StoreCHAP(ctx context.Context, target string, chap array.CHAP) error {
 	outdated := func(r record) bool { return r.chap() != chap }
-	if !slices.ContainsFunc(ownRecords(target), outdated) {
+	// A class that lacks its Secret must not cost the other volumes their next login.
+	if chap.User == "" || !slices.ContainsFunc(ownRecords(target), outdated) {
 		return nil
 	}
 	unlock, err := i.locks.Lock(ctx, target)

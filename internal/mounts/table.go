@@ -2,17 +2,22 @@
 package mounts
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 	mount "k8s.io/mount-utils"
 
 	"github.com/lunar-csi/lunar/internal/blockdev"
+	"github.com/lunar-csi/lunar/internal/wait"
 )
+
+const shutDownTimeout = 2 * time.Second
 
 var unescaper = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
 
@@ -55,11 +60,12 @@ func (t Table) At(path string) (Mount, bool) {
 	return Mount{}, false
 }
 
-// BoundNodes returns the paths that a device's node is bound at. Unlike mounts, these do not hold it open.
-func (t Table) BoundNodes(device blockdev.Device) []string {
+// PathsOf returns the paths at which a device is mounted, or its node is bound.
+func (t Table) PathsOf(device blockdev.Device) []string {
+	number := blockdev.ReadAttribute(device.SysPath("dev"))
 	var paths []string
 	for _, info := range t {
-		if info.Root == "/"+string(device) && describe(info).Block {
+		if fmt.Sprintf("%d:%d", info.Major, info.Minor) == number || info.Root == "/"+string(device) && describe(info).Block {
 			paths = append(paths, info.MountPoint)
 		}
 	}
@@ -102,10 +108,16 @@ func (t Table) Shared(path string) bool {
 // Virtual reports whether the filesystem never had a device, like tmpfs or NFS.
 func (m Mount) Virtual() bool { return unix.Major(m.Number) == 0 }
 
-// ShutDown reports whether XFS has given up on the filesystem, which its mount options do not show.
+// ShutDown reports whether the filesystem has given up without showing it in its mount options, as XFS does,
+// and ext4 on Linux 6.12 to 6.14.
 func (m Mount) ShutDown() bool {
-	var stat unix.Stat_t
-	return !m.Block && errors.Is(unix.Stat(m.Path, &stat), unix.EIO)
+	// A filesystem that has given up answers at once. One that waits for its device has not.
+	ctx, cancel := context.WithTimeout(context.Background(), shutDownTimeout)
+	defer cancel()
+	return errors.Is(wait.Call(ctx, func() error {
+		_, err := unix.Getxattr(m.Path, "trusted.lunar", nil)
+		return err
+	}), unix.EIO)
 }
 
 // resolve follows links in a path's directory, but does not touch the path itself: it may be a dead mount.

@@ -33,6 +33,8 @@ type Record struct {
 	Revoked bool `json:"revoked,omitempty"`
 	// Recovering notes that a publish began to stage the volume again, which the kubelet will not ask for.
 	Recovering bool `json:"recovering,omitempty"`
+	// Undersized notes that the filesystem could not be grown to the size of the volume.
+	Undersized bool `json:"undersized,omitempty"`
 	// Targets are the paths that the volume is, or is about to be, published at.
 	Targets []string `json:"targets,omitempty"`
 }

@@ -19,7 +19,8 @@ var record = Record{
 		ID: "v1:san1:a/b", Target: "iqn.2001-04.com.example:san1", Portals: []string{"192.0.2.1:3260", "[2001:db8::1]:3260"},
 		LUN: 7, WWID: "360014050123456789ab4cde8f0123456", Multipath: true,
 	},
-	GrantID: "g1", StagingPath: "/staging", Block: true, ReadOnly: true, Revoked: true, Recovering: true, Targets: []string{"/pod"},
+	GrantID: "g1", StagingPath: "/staging", Block: true, ReadOnly: true, Revoked: true, Recovering: true, Undersized: true,
+	Targets: []string{"/pod"},
 }
 
 func openWith(t *testing.T, content []byte) (*Store, string, error) {

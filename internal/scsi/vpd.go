@@ -11,6 +11,7 @@ import (
 const (
 	identificationPage = 0x83
 	headerLength       = 4
+	noDevice           = 0x1f
 	binaryCodeSet      = 1
 	designatorEUI      = 2
 	designatorNAA      = 3
@@ -30,8 +31,12 @@ func ParseIdentity(page []byte) (Identity, error) {
 	if len(page) < headerLength {
 		return nil, fmt.Errorf("the identification page has only %d bytes", len(page))
 	}
-	if qualifier := page[0] >> 5; qualifier != 0 {
+	switch qualifier, deviceType := page[0]>>5, page[0]&0x1f; {
+	case qualifier == 3, qualifier == 1 && deviceType == noDevice:
 		return nil, ErrNoLUN
+	case qualifier != 0:
+		// A port that is unavailable during a failover answers so.
+		return nil, errors.New("the disk is not connected to this port at present")
 	}
 	end := headerLength + int(binary.BigEndian.Uint16(page[2:]))
 	if page[1] != identificationPage || end > len(page) {

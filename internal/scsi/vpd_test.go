@@ -3,6 +3,7 @@ package scsi
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"slices"
 	"testing"
 	"unsafe"
@@ -42,7 +43,8 @@ func TestParseIdentity(t *testing.T) {
 func TestUnmappedLUNIsNotADisk(t *testing.T) {
 	for _, first := range []byte{0x7f, 0x3f, 0x20} {
 		_, err := ParseIdentity(append([]byte{first}, page(naa)[1:]...))
-		assert.ErrorIs(t, err, ErrNoLUN)
+		require.Error(t, err)
+		assert.Equal(t, first != 0x20, errors.Is(err, ErrNoLUN), "a port that is merely unavailable answers 0x20")
 	}
 }
 

@@ -57,6 +57,9 @@ func invalid(err error) error { return array.Errorf(array.ErrInvalid, "%w", err)
 
 func missing(field string) error { return array.Errorf(array.ErrInvalid, "the %s is missing", field) }
 
+// afterStep is where tests kill an operation.
+var afterStep = func() {}
+
 // step runs one named part of an operation, so that a failure says where it happened.
 func step(volumeID, name string, work func() error) error {
 	started := time.Now()
@@ -64,5 +67,6 @@ func step(volumeID, name string, work func() error) error {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	klog.V(2).InfoS("Finished a step", "volume", volumeID, "step", name, "took", time.Since(started))
+	afterStep()
 	return nil
 }

@@ -7,10 +7,12 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/lunar-csi/lunar/internal/blockdev"
 	"github.com/lunar-csi/lunar/internal/csiargs"
 	"github.com/lunar-csi/lunar/internal/filesystem"
 	"github.com/lunar-csi/lunar/internal/loop"
 	"github.com/lunar-csi/lunar/internal/luks"
+	"github.com/lunar-csi/lunar/internal/nodestate"
 	"github.com/lunar-csi/lunar/internal/wait"
 )
 
@@ -57,10 +59,18 @@ func (s *Service) expand(ctx context.Context, id, path string, size int64) (int6
 	})
 	// A read-only filesystem grows at its next writable stage.
 	if err == nil && !record.Block && !record.ReadOnly {
-		err = step(id, "grow the filesystem", func() error {
-			// If the paths fail meanwhile, the volume must still be free for its teardown.
-			return wait.Call(ctx, func() error { return filesystem.Grow(ctx, st.mount.FSType, st.top.Path(), st.mount.Path) })
-		})
+		err = grow(ctx, record, st.mount.FSType, st.top)
+	}
+	if err == nil && record.Undersized {
+		record.Undersized = false
+		err = s.records.Put(record)
 	}
 	return st.raw.Size(), err
+}
+
+func grow(ctx context.Context, record nodestate.Record, fsType string, device blockdev.Device) error {
+	return step(record.Volume.ID, "grow the filesystem", func() error {
+		// If the paths fail meanwhile, the volume must still be free for its teardown.
+		return wait.Call(ctx, func() error { return filesystem.Grow(ctx, fsType, device.Path(), record.StagingPath) })
+	})
 }

@@ -24,7 +24,8 @@ const mib = 1 << 20
 // volume is a file that a node service attaches as a loop device: mkfs and mounts are real, and iSCSI is absent.
 type volume struct {
 	*Service
-	t *testing.T
+	t   *testing.T
+	ctx context.Context
 
 	id, file, staging, target string
 	size                      int64
@@ -50,7 +51,7 @@ func newVolume(t *testing.T, capability *csi.VolumeCapability) *volume {
 	require.Zero(t, os.Geteuid(), "these tests attach loop devices and mount them, so they need root")
 	dir := t.TempDir()
 	v := &volume{
-		t: t, id: "v1:mock:" + filepath.Base(dir), size: 64 * mib, capability: capability,
+		t: t, ctx: context.Background(), id: "v1:mock:" + filepath.Base(dir), size: 64 * mib, capability: capability,
 		file: filepath.Join(dir, "volume.img"), staging: filepath.Join(dir, "staging"), target: filepath.Join(dir, "pod"),
 		settings: csiargs.VolumeContext{FormatIfBlank: true},
 	}
@@ -87,15 +88,15 @@ func (v *volume) stageUntil(ctx context.Context) error {
 	return err
 }
 
-func (v *volume) stage() error { return v.stageUntil(context.Background()) }
+func (v *volume) stage() error { return v.stageUntil(v.ctx) }
 
 func (v *volume) unstage() error {
-	_, err := v.NodeUnstageVolume(context.Background(), &csi.NodeUnstageVolumeRequest{VolumeId: v.id, StagingTargetPath: v.staging})
+	_, err := v.NodeUnstageVolume(v.ctx, &csi.NodeUnstageVolumeRequest{VolumeId: v.id, StagingTargetPath: v.staging})
 	return err
 }
 
 func (v *volume) publish(target string, readOnly bool) error {
-	_, err := v.NodePublishVolume(context.Background(), &csi.NodePublishVolumeRequest{
+	_, err := v.NodePublishVolume(v.ctx, &csi.NodePublishVolumeRequest{
 		VolumeId: v.id, StagingTargetPath: v.staging, TargetPath: target, Readonly: readOnly, VolumeCapability: v.capability,
 		VolumeContext: v.settings.Encode(), PublishContext: v.publishContext(),
 	})
@@ -103,8 +104,23 @@ func (v *volume) publish(target string, readOnly bool) error {
 }
 
 func (v *volume) unpublish(target string) error {
-	_, err := v.NodeUnpublishVolume(context.Background(), &csi.NodeUnpublishVolumeRequest{VolumeId: v.id, TargetPath: target})
+	_, err := v.NodeUnpublishVolume(v.ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: v.id, TargetPath: target})
 	return err
+}
+
+func (v *volume) expand() error {
+	_, err := v.NodeExpandVolume(v.ctx, &csi.NodeExpandVolumeRequest{
+		VolumeId: v.id, VolumePath: v.target, CapacityRange: &csi.CapacityRange{RequiredBytes: v.size},
+	})
+	return err
+}
+
+// total returns the bytes that a pod has.
+func (v *volume) total() int64 {
+	v.t.Helper()
+	stats, err := v.NodeGetVolumeStats(v.ctx, &csi.NodeGetVolumeStatsRequest{VolumeId: v.id, VolumePath: v.target})
+	require.NoError(v.t, err)
+	return stats.GetUsage()[0].GetTotal()
 }
 
 func (v *volume) mount() {
@@ -121,7 +137,7 @@ func (v *volume) unmount() {
 
 func (v *volume) findings() []string {
 	v.t.Helper()
-	response, err := v.NodeGetVolumeHealth(context.Background(), &csi.NodeGetVolumeHealthRequest{VolumeId: v.id})
+	response, err := v.NodeGetVolumeHealth(v.ctx, &csi.NodeGetVolumeHealthRequest{VolumeId: v.id})
 	require.NoError(v.t, err)
 	var reasons []string
 	for _, f := range response.GetVolumeHealth().GetHealthStatuses() {

@@ -15,13 +15,13 @@ import (
 	"github.com/lunar-csi/lunar/internal/luks"
 )
 
-// prepare returns the device to mount and what it holds, formatting and unlocking the volume as needed.
-func prepare(ctx context.Context, req request, st stack) (top blockdev.Device, content filesystem.Content, err error) {
+// prepare formats and unlocks the volume as needed, and returns what there is to mount.
+func prepare(ctx context.Context, req request, st stack) (content filesystem.Content, err error) {
 	if st.raw == "" {
-		return "", content, errors.New("the device vanished after it was attached")
+		return content, errors.New("the device vanished after it was attached")
 	}
 	if req.access.Block && !req.settings.Encrypted {
-		return st.raw, content, nil
+		return content, nil
 	}
 	var unformatted bool
 	err = step(req.id, "examine the volume", func() error {
@@ -33,17 +33,17 @@ func prepare(ctx context.Context, req request, st stack) (top blockdev.Device, c
 		err = format(context.WithoutCancel(ctx), req, st.raw)
 	}
 	if err = cmp.Or(err, ctx.Err()); err != nil {
-		return "", content, err
+		return content, err
 	}
 
 	if req.settings.Encrypted && !unformatted {
 		if err := step(req.id, "unlock", func() error { return unlock(ctx, req, st.raw) }); err != nil {
-			return "", content, err
+			return content, err
 		}
 	}
-	top = topOf(st.raw)
+	top := topOf(st.raw)
 	if req.access.Block || top == st.raw && !unformatted {
-		return top, content, nil
+		return content, nil
 	}
 	err = step(req.id, "examine the filesystem", func() error {
 		return readDirect(top, func(device io.ReaderAt) (err error) {
@@ -53,7 +53,7 @@ func prepare(ctx context.Context, req request, st stack) (top blockdev.Device, c
 			return checkFilesystem(ctx, req, top, content)
 		})
 	})
-	return top, content, err
+	return content, err
 }
 
 // examine finds out whether the volume holds what it should, or provably nothing. Anything else is refused.

@@ -50,20 +50,20 @@ func TestAnythingButBlankIsRefusedUnchanged(t *testing.T) {
 	}
 }
 
-// wrapMkfs puts a script in mkfs.ext4's place, with the real one in $real.
-func wrapMkfs(t *testing.T, script string) {
+// replaceProgram puts a script in a program's place, with the real one in $real.
+func replaceProgram(t *testing.T, name, script string) {
 	t.Helper()
-	program, err := exec.LookPath("mkfs.ext4")
+	program, err := exec.LookPath(name)
 	require.NoError(t, err)
 	dir := t.TempDir()
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "mkfs.ext4"), fmt.Appendf(nil, "#!/bin/sh\nreal=%s\n%s\n", program, script), 0o700))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, name), fmt.Appendf(nil, "#!/bin/sh\nreal=%s\n%s\n", program, script), 0o700))
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 }
 
 func TestInterruptedFormatIsRedoneOnAnotherNodeAndOnlyOnce(t *testing.T) {
 	v := newVolume(t, filesystemVolume("ext4"))
 	t.Run("the first node fails", func(t *testing.T) {
-		wrapMkfs(t, `"$real" "$@"; exit 1`)
+		replaceProgram(t, "mkfs.ext4", `"$real" "$@"; exit 1`)
 		require.ErrorContains(t, v.stage(), "format: mkfs.ext4 exited with status 1")
 	})
 	v.overwrite(0, make([]byte, 4096))
@@ -81,7 +81,7 @@ func TestSlowFormatOutlivesItsCall(t *testing.T) {
 	v, other := newVolume(t, filesystemVolume("ext4")), newVolume(t, blockVolume())
 	gate, runs := filepath.Join(t.TempDir(), "gate"), filepath.Join(t.TempDir(), "runs")
 	require.NoError(t, unix.Mkfifo(gate, 0o600))
-	wrapMkfs(t, fmt.Sprintf(`echo run >>%s; cat %s; exec "$real" "$@"`, runs, gate))
+	replaceProgram(t, "mkfs.ext4", fmt.Sprintf(`echo run >>%s; cat %s; exec "$real" "$@"`, runs, gate))
 
 	ctx, cancel := context.WithCancel(t.Context())
 	first := make(chan error)
@@ -109,8 +109,13 @@ func TestLargerCopyGrowsAtStage(t *testing.T) {
 	v.unmount()
 	v.size *= 2
 	require.NoError(t, os.Truncate(v.file, v.size))
+	t.Run("a failure to grow leaves it usable", func(t *testing.T) {
+		replaceProgram(t, "xfs_growfs", "exit 1")
+		v.mount()
+		assert.Equal(t, []string{"FilesystemNotGrown"}, v.findings())
+		v.unmount()
+	})
 	v.mount()
-	usage, err := filesystem.UsageOf(v.target)
-	require.NoError(t, err)
-	assert.Greater(t, usage.TotalBytes, int64(550*mib))
+	assert.Empty(t, v.findings())
+	assert.Greater(t, v.total(), int64(550*mib))
 }

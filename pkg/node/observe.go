@@ -99,8 +99,9 @@ func (s *Service) recordFor(table mounts.Table, id, stagingPath string) (nodesta
 
 	record := nodestate.Record{Volume: volume, StagingPath: stagingPath, Block: m.Block, ReadOnly: raw.ReadOnly()}
 	for _, device := range append(loop.Find(m.Device.Path()), m.Device) {
-		for _, path := range table.BoundNodes(device) {
-			if filepath.Base(path) != stagedNodeName {
+		for _, path := range table.PathsOf(device) {
+			// The staging mount itself can show at several paths, through other mounts of its directory.
+			if filepath.Base(path) != filepath.Base(m.Path) {
 				record.Targets = append(record.Targets, path)
 			}
 		}

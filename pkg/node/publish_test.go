@@ -103,8 +103,13 @@ func TestStageInASecondWayIsRefused(t *testing.T) {
 }
 
 func TestPodRestartRecoversAFailedFilesystem(t *testing.T) {
+	for _, fsType := range []string{"ext4", "xfs"} {
+		t.Run(fsType, func(t *testing.T) { failAndRecover(t, newVolume(t, filesystemVolume(fsType))) })
+	}
+}
+
+func failAndRecover(t *testing.T, v *volume) {
 	const shutDown, withoutLogFlush = 0x8004587d, 2
-	v := newVolume(t, filesystemVolume("xfs"))
 	v.mount()
 	require.NoError(t, os.WriteFile(v.target+"/data", []byte("rows"), 0o600))
 	dir, err := os.Open(v.target)
@@ -113,6 +118,7 @@ func TestPodRestartRecoversAFailedFilesystem(t *testing.T) {
 	require.NoError(t, unix.IoctlSetPointerInt(int(dir.Fd()), shutDown, withoutLogFlush))
 	require.NoError(t, dir.Close())
 
+	assert.True(t, mounts.Mount{Path: v.target}.ShutDown())
 	assert.Equal(t, []string{"FilesystemReadOnly"}, v.findings())
 	require.NoError(t, testutil.CollectAndCompare(v.Collector(), strings.NewReader(`
 # HELP lunar_node_volume_finding 1 for each thing that is wrong with a volume on this node.
@@ -132,8 +138,7 @@ func TestSELinuxContextReachesMountIntact(t *testing.T) {
 	const context = `context="system_u:object_r:container_file_t:s0:c1,c2"`
 	v := newVolume(t, filesystemVolume("", context))
 	dir := t.TempDir()
-	require.NoError(t, os.WriteFile(dir+"/mount", []byte("#!/bin/sh\nprintf %s \"$4\" >"+dir+"/options; exit 32\n"), 0o700))
-	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
+	replaceProgram(t, "mount", `printf %s "$4" >`+dir+"/options; exit 32")
 
 	err := v.stage()
 	require.ErrorContains(t, err, "mountOptions")

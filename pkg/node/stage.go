@@ -16,6 +16,7 @@ import (
 	"github.com/lunar-csi/lunar/internal/filesystem"
 	"github.com/lunar-csi/lunar/internal/mounts"
 	"github.com/lunar-csi/lunar/internal/nodestate"
+	"github.com/lunar-csi/lunar/internal/wait"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
@@ -42,21 +43,21 @@ func (s *Service) stage(ctx context.Context, req request) error {
 	if err := step(req.id, "record the stage", func() error { return s.records.Put(record) }); err != nil {
 		return err
 	}
-	err = s.bringUp(ctx, req, &record, inUse)
+	err = s.bringUp(ctx, req, &record)
 	// After a time-out the retry picks up from here. After a plain failure no unstage will come.
 	if err != nil && ctx.Err() == nil && !inUse && !req.recovering {
 		if undoErr := s.tearDown(ctx, record); undoErr != nil {
 			klog.ErrorS(undoErr, "Could not undo a failed stage", "volume", req.id)
 		}
 	}
-	if err == nil && record.Recovering {
+	if err == nil && (record.Recovering || record.Undersized) {
 		record.Recovering = false
 		return s.records.Put(record)
 	}
 	return err
 }
 
-func (s *Service) bringUp(ctx context.Context, req request, record *nodestate.Record, inUse bool) error {
+func (s *Service) bringUp(ctx context.Context, req request, record *nodestate.Record) error {
 	transport := s.transport(record.Volume)
 	err := step(req.id, "attach", func() error {
 		options := attach.Options{CHAP: req.chap, MinPaths: req.settings.MinPaths, SizeBytes: req.grant.SizeBytes, ReadOnly: record.ReadOnly}
@@ -70,35 +71,51 @@ func (s *Service) bringUp(ctx context.Context, req request, record *nodestate.Re
 	if err != nil {
 		return err
 	}
-	if !inUse {
-		// Nothing of the user's can be lost yet, so a stage that loses its paths fails rather than hangs.
-		defer transport.Guard(context.WithoutCancel(ctx), record.Volume)()
-	}
-
 	st, err := s.observeNow(*record)
 	if err != nil {
 		return err
 	}
-	if st.mounted && (!st.staged() || st.failed(*record)) {
+	if st.staged() && !st.failed(*record) {
+		// If the paths fail meanwhile, the volume must still be free for its teardown.
+		content, err := wait.Value(ctx, func() (filesystem.Content, error) { return prepare(ctx, req, st) })
+		if err != nil {
+			return err
+		}
+		return fill(ctx, record, st.top, content)
+	}
+	if len(st.targets) == 0 {
+		// No pod can lose anything, so a stage that loses its paths fails rather than hangs.
+		defer transport.Guard(context.WithoutCancel(ctx), record.Volume)()
+	}
+	if st.mounted {
 		if err := step(req.id, "remove the dead mount", func() error { return unmountStaging(ctx, *record, st) }); err != nil {
 			return err
 		}
 		st.mounted = false
 	}
-	top, content, err := prepare(ctx, req, st)
+	content, err := prepare(ctx, req, st)
 	if err != nil {
 		return err
 	}
-	if !st.mounted {
-		if err := step(req.id, "mount", func() error { return s.mountStaging(req, *record, top, content.Type) }); err != nil {
-			return err
-		}
+	top := topOf(st.raw)
+	if err := step(req.id, "mount", func() error { return s.mountStaging(req, *record, top, content.Type) }); err != nil {
+		return err
 	}
-	// A restore or a clone can be larger than its source, and no expand call comes for it.
-	if record.Block || record.ReadOnly || content.Fills(top.Size()) {
+	return fill(ctx, record, top, content)
+}
+
+// fill grows the filesystem of a restore or a clone that is larger than its source, for which no expand call
+// comes. One that cannot grow is still of use, so that is left to volume health to report.
+func fill(ctx context.Context, record *nodestate.Record, device blockdev.Device, content filesystem.Content) error {
+	if record.Block || record.ReadOnly || content.Fills(device.Size()) {
 		return nil
 	}
-	return step(req.id, "grow the filesystem", func() error { return filesystem.Grow(ctx, content.Type, top.Path(), record.StagingPath) })
+	err := grow(ctx, *record, content.Type, device)
+	if record.Undersized = err != nil && ctx.Err() == nil; record.Undersized {
+		klog.ErrorS(err, "The filesystem stays smaller than its volume", "volume", record.Volume.ID)
+		return nil
+	}
+	return err
 }
 
 func (s *Service) mountStaging(req request, record nodestate.Record, device blockdev.Device, fsType string) error {

@@ -46,12 +46,17 @@ func (s *Service) takeOver(ctx context.Context, req request) (_ nodestate.Record
 		return want, inUse, err
 	case stale:
 		return want, false, step(req.id, "discard the device left from before the volume was taken away", func() error {
-			return errors.Join(s.markRevoked(&old), s.transport(old.Volume).Sever(ctx, old.Volume), s.tearDown(ctx, old))
+			old.Revoked, old.Recovering = true, req.recovering
+			// It is severed even if pods keep it from being removed.
+			if err := errors.Join(s.records.Put(old), s.transport(old.Volume).Sever(ctx, old.Volume)); err != nil {
+				return err
+			}
+			return s.dismantle(ctx, old)
 		})
 	case st.mounted:
 		err = checkSameUse(req, old, st)
 	case old.ReadOnly != want.ReadOnly || old.Block != want.Block || old.StagingPath != want.StagingPath:
-		return want, false, step(req.id, "undo an earlier stage", func() error { return s.tearDown(ctx, old) })
+		return want, false, step(req.id, "undo an earlier stage", func() error { return s.dismantle(ctx, old) })
 	}
 	if st.raw != "" {
 		want.Volume.LUN, want.Volume.WWID = old.Volume.LUN, old.Volume.WWID

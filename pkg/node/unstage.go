@@ -63,6 +63,17 @@ func (s *Service) unstage(ctx context.Context, id, stagingPath string) error {
 
 // tearDown undoes a stage, from the top. Each step takes "already gone" for done.
 func (s *Service) tearDown(ctx context.Context, record nodestate.Record) error {
+	if err := s.dismantle(ctx, record); err != nil {
+		return err
+	}
+	if err := step(record.Volume.ID, "log out", func() error { return s.transport(record.Volume).Release(ctx, record.Volume) }); err != nil {
+		return err
+	}
+	return s.records.Delete(record.Volume.ID)
+}
+
+// dismantle removes the mount and the devices, and keeps the record and the sessions.
+func (s *Service) dismantle(ctx context.Context, record nodestate.Record) error {
 	id, transport := record.Volume.ID, s.transport(record.Volume)
 	st, err := s.observeNow(record)
 	if err != nil {
@@ -90,10 +101,7 @@ func (s *Service) tearDown(ctx context.Context, record nodestate.Record) error {
 	if err := step(id, "close the device", func() error { return closeDevices(ctx, record, st) }); err != nil {
 		return err
 	}
-	if err := step(id, "detach", func() error { return transport.Disconnect(ctx, record.Volume) }); err != nil {
-		return err
-	}
-	return s.records.Delete(id)
+	return step(id, "detach", func() error { return transport.Remove(ctx, record.Volume) })
 }
 
 func checkUnpublished(st stack) error {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
 
 	"github.com/lunar-csi/lunar/internal/mounts"
 )
@@ -21,8 +22,8 @@ func TestUnstageAfterARestartWithoutTheRecord(t *testing.T) {
 		require.NoError(t, os.RemoveAll(v.config.StateDir))
 		v.start(v.config)
 
-		_, err := v.NodeGetVolumeStats(t.Context(), &csi.NodeGetVolumeStatsRequest{VolumeId: v.id, VolumePath: v.target})
-		require.NoError(t, err)
+		assert.Positive(t, v.total())
+		requireCode(t, v.unstage(), codes.FailedPrecondition, v.target)
 		v.unmount()
 		v.requireDetached()
 	}
