@@ -126,7 +126,7 @@ func (s *Service) createOnFirstWithRoom(ctx context.Context, o *order, arrays []
 	defer unlock()
 	sourceSize, err := o.sourceSize(ctx)
 	if err != nil {
-		return placed{}, false, err
+		return findOrRefuse(ctx, o, o.source.array, err)
 	}
 
 	var refusals []string
@@ -148,7 +148,7 @@ func (s *Service) createOnFirstWithRoom(ctx context.Context, o *order, arrays []
 func (s *Service) createOn(ctx context.Context, o *order, a *fleet.Array, sourceSize int64) (volume placed, existed bool, err error) {
 	req, err := o.requestFor(a, sourceSize)
 	if err != nil {
-		return placed{}, false, err
+		return findOrRefuse(ctx, o, a, err)
 	}
 	created, refusal := a.Backend.Create(ctx, req)
 	if refusal == nil {
@@ -158,14 +158,19 @@ func (s *Service) createOn(ctx context.Context, o *order, a *fleet.Array, source
 	if codeOf(refusal) == codes.Unavailable {
 		return placed{}, false, failed(a, "create "+o.subject, refusal)
 	}
-	// An earlier try that the array finished only now takes the name, and may have taken the last room.
-	if volume, existed, err = findOn(ctx, o, a); existed || err != nil {
-		return volume, existed, err
-	}
 	if errors.Is(refusal, array.ErrExists) {
-		return placed{}, false, undecided(a, "create "+o.subject, refusal)
+		return findOrRefuse(ctx, o, a, undecided(a, "create "+o.subject, refusal))
 	}
-	return placed{}, false, failed(a, "create "+o.subject, refusal)
+	return findOrRefuse(ctx, o, a, failed(a, "create "+o.subject, refusal))
+}
+
+// findOrRefuse looks once more before it refuses. An earlier try that the array finished only now takes the
+// name, may have taken the last room, and may have come just before its source grew or was deleted.
+func findOrRefuse(ctx context.Context, o *order, a *fleet.Array, refusal error) (placed, bool, error) {
+	if volume, found, err := findOn(ctx, o, a); found || err != nil {
+		return volume, found, err
+	}
+	return placed{}, false, refusal
 }
 
 // finish completes a volume whose creation was interrupted. It exists, so no failure is final.

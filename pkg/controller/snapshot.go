@@ -72,27 +72,29 @@ func takeOnce[T any](ctx context.Context, s *Service, kind kind, name string, so
 		return none, err
 	}
 	defer unlockSources()
-	labels, err := snapshotLabels(ctx, name, sources)
-	if err != nil {
-		return none, err
-	}
-	taken, refusal := take(labels)
-	if refusal == nil {
-		return taken, nil
-	}
-	if codeOf(refusal) != codes.Unavailable {
-		// The array may have finished an earlier try only now.
+	// The array may have finished an earlier try only now, and a source may have been deleted since.
+	findOr := func(refusal error) (T, error) {
 		if existing, found, err := lookUp(ctx, a, subject, find); found || err != nil {
 			return existing, err
 		}
+		return none, refusal
 	}
-	switch {
+	labels, err := snapshotLabels(ctx, name, sources)
+	if err != nil {
+		return findOr(err)
+	}
+	switch taken, refusal := take(labels); {
+	case refusal == nil:
+		return taken, nil
+	case codeOf(refusal) == codes.Unavailable:
+		return none, failed(a, "take "+subject, refusal)
 	case errors.Is(refusal, array.ErrExists):
-		return none, undecided(a, "take "+subject, refusal)
+		return findOr(undecided(a, "take "+subject, refusal))
 	case errors.Is(refusal, array.ErrUnsupported) && kind == groupKind:
-		return none, status.Error(codes.FailedPrecondition, message(failed(a, "take "+subject, refusal)))
+		return findOr(status.Error(codes.FailedPrecondition, message(failed(a, "take "+subject, refusal))))
+	default:
+		return findOr(failed(a, "take "+subject, refusal))
 	}
-	return none, failed(a, "take "+subject, refusal)
 }
 
 // snapshotLabels checks the sources. A snapshot of one volume carries the name of that volume's claim.
