@@ -23,7 +23,7 @@ const (
 	// In the container, `mariadb lab -e SQL` reaches its empty database "lab".
 	MariaDBImage = "localhost/mariadb:lab"
 	// SidecarRegistry is the prefix of the sidecars' image names.
-	SidecarRegistry = "registry.k8s.io/sig-storage"
+	SidecarRegistry = "localhost/sig-storage"
 )
 
 var (

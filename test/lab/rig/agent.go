@@ -93,7 +93,8 @@ func (a *Agent) setUp(ctx context.Context) error {
 	}, a.InitFlags...)
 	if a.ThinPoolMiB > 0 {
 		_, err := vm.Script(ctx, `vgs "$1" >/dev/null 2>&1 || vgcreate "$1" "$2"
-			lvcreate --type thin-pool --errorwhenfull y --size "$4m" --poolmetadatasize 16m --name "$3" "$1"`,
+			lvcreate --type thin-pool --size "$4m" --poolmetadatasize 16m --name "$3" "$1"
+			lvchange --errorwhenfull y "$1/$3"`,
 			VolumeGroup, lab.DataDisk, a.Name, strconv.Itoa(a.ThinPoolMiB))
 		if err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lunar-csi/lunar/test/lab"
@@ -77,6 +78,7 @@ func (s *Suite) Begin(t *testing.T) {
 			require.NoError(t, ResetNode(context.Background(), node.VM))
 			require.NoError(t, node.Start(context.Background()))
 		}
+		s.deleteAllVolumes(t)
 	})
 	t.Cleanup(func() { s.RequireClean(t) })
 }
@@ -86,4 +88,16 @@ func (s *Suite) RebootArray(t testing.TB) {
 	t.Helper()
 	require.NoError(t, s.Lab.Array.Reboot(t.Context()))
 	require.NoError(t, errors.Join(s.Thin.AwaitReady(t.Context()), s.Files.AwaitReady(t.Context())))
+}
+
+func (s *Suite) deleteAllVolumes(t testing.TB) {
+	t.Helper()
+	volumes, err := Call(s.Controller.ListVolumes, &csi.ListVolumesRequest{})
+	require.NoError(t, err)
+	for _, entry := range volumes.GetEntries() {
+		id := entry.GetVolume().GetVolumeId()
+		_, unpublishErr := Call(s.Controller.ControllerUnpublishVolume, &csi.ControllerUnpublishVolumeRequest{VolumeId: id})
+		_, deleteErr := Call(s.Controller.DeleteVolume, &csi.DeleteVolumeRequest{VolumeId: id})
+		require.NoError(t, errors.Join(unpublishErr, deleteErr))
+	}
 }
