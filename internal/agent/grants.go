@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/lunar-csi/lunar/internal/agent/wire"
 	"github.com/lunar-csi/lunar/pkg/array"
@@ -90,15 +91,19 @@ func (a *Agent) recordGrant(ctx context.Context, volume *object, req wire.Create
 			return g, false, err
 		}
 	}
-	if repeated {
-		return g, false, nil
+	if !repeated {
+		if err := a.state.save("record the grant", volume.withGrant(g)); err != nil {
+			// The file may hold the grant after all, so it counts until a revoke has rewritten the file.
+			g.Revoking = true
+			a.state.index(volume.Handle, volume.withGrant(g))
+			return g, true, err
+		}
 	}
-	if err = a.state.save("record the grant", volume.withGrant(g)); err != nil {
-		// The file may hold the grant after all, so it counts until a revoke has rewritten the file.
-		g.Revoking = true
-		a.state.index(volume.Handle, volume.withGrant(g))
+	// Noted apart from the grant too, so that a damaged record cannot make a mounted number look unused.
+	if !repeated || !slices.Contains(h.history, g.LUN) {
+		err = a.state.saveLUNUse(req.IQN, g.LUN)
 	}
-	return g, true, err
+	return g, !repeated, err
 }
 
 func (a *Agent) export(ctx context.Context, export Export) (path string, err error) {
@@ -155,7 +160,7 @@ func (h host) admits(req wire.CreateGrant) error {
 // stale device under a recent one.
 func (h host) nextLUN() (int, error) {
 	usedBefore := map[int]bool{}
-	for _, lun := range h.freed {
+	for _, lun := range h.history {
 		usedBefore[lun] = true
 	}
 	for lun := firstLUN; lun <= lastLUN; lun++ {
@@ -163,7 +168,7 @@ func (h host) nextLUN() (int, error) {
 			return lun, nil
 		}
 	}
-	for _, lun := range h.freed {
+	for _, lun := range h.history {
 		if _, taken := h.nodes[lun]; !taken {
 			return lun, nil
 		}
@@ -209,7 +214,7 @@ func (a *Agent) revokeLocked(ctx context.Context, handle string, g grant) error 
 		return err
 	}
 	defer unlock()
-	if err := a.state.saveFreed(g.IQN, g.LUN); err != nil {
+	if err := a.state.saveLUNUse(g.IQN, g.LUN); err != nil {
 		return err
 	}
 	return a.state.save("record the revoke", volume)

@@ -28,7 +28,7 @@ func TestLUNsAreNotReusedAcrossRestarts(t *testing.T) {
 }
 
 func TestLUNFreedLongestAgoComesAfterTheUnused(t *testing.T) {
-	h := host{nodes: map[int]string{}, freed: []int{7, 900, 5}}
+	h := host{nodes: map[int]string{}, history: []int{7, 900, 5}}
 	for lun := firstLUN; lun < lastLUN; lun++ {
 		h.nodes[lun] = "node1"
 	}

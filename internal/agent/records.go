@@ -65,11 +65,11 @@ type credentials struct {
 	CHAP    wire.CHAP `json:"chap,omitzero"`
 }
 
-// lunHistory lists the LUN numbers that an initiator has given up, oldest first.
+// lunHistory lists the LUN numbers that an initiator has had, ending with the last that it got or gave up.
 type lunHistory struct {
 	Version int    `json:"version"`
 	IQN     string `json:"iqn"`
-	Freed   []int  `json:"freed"`
+	Used    []int  `json:"used"`
 }
 
 func newObject(kind wire.Kind, name string, labels wire.Labels) *object {

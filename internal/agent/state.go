@@ -16,7 +16,7 @@ type state struct {
 	lock   *os.File
 	serial string
 	step   func(string)
-	// damaged holds the objects whose files could not be read at the start, by handle.
+	// damaged holds the files that could not be read at the start: objects by handle, others by path.
 	damaged map[string]error
 
 	mu      sync.Mutex
@@ -34,7 +34,7 @@ type host struct {
 	// admitted tells that the credentials are on disk.
 	admitted bool
 	chap     wire.CHAP
-	freed    []int
+	history  []int
 	// nodes holds the node name of each grant, by LUN.
 	nodes map[int]string
 }
@@ -170,7 +170,7 @@ func (s *state) host(iqn string) host {
 	if h == nil {
 		return host{}
 	}
-	return host{admitted: h.admitted, chap: h.chap, freed: slices.Clone(h.freed), nodes: maps.Clone(h.nodes)}
+	return host{admitted: h.admitted, chap: h.chap, history: slices.Clone(h.history), nodes: maps.Clone(h.nodes)}
 }
 
 func (s *state) changeHost(iqn string, change func(*host)) {
@@ -201,14 +201,14 @@ func (s *state) saveCredentials(iqn string, chap wire.CHAP) error {
 	return nil
 }
 
-// saveFreed moves a LUN number to the end of the initiator's history.
-func (s *state) saveFreed(iqn string, lun int) error {
-	const step = "record the freed LUN"
+// saveLUNUse moves a LUN number to the end of the initiator's history.
+func (s *state) saveLUNUse(iqn string, lun int) error {
+	const step = "record the use of the LUN"
 	s.step(step)
-	freed := append(slices.DeleteFunc(s.host(iqn).freed, func(other int) bool { return other == lun }), lun)
-	if err := s.write(s.hostPath(lunsDir, iqn), lunHistory{stateVersion, initiator(iqn), freed}); err != nil {
+	history := append(slices.DeleteFunc(s.host(iqn).history, func(other int) bool { return other == lun }), lun)
+	if err := s.write(s.hostPath(lunsDir, iqn), lunHistory{stateVersion, initiator(iqn), history}); err != nil {
 		return unknownOutcome(step, err)
 	}
-	s.changeHost(iqn, func(h *host) { h.freed = freed })
+	s.changeHost(iqn, func(h *host) { h.history = history })
 	return nil
 }

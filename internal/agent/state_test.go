@@ -45,8 +45,8 @@ func TestGoldenStateIsReadAndWrittenUnchanged(t *testing.T) {
 	}
 	for iqn, chap := range from.credentials() {
 		require.NoError(t, to.saveCredentials(iqn, chap))
-		for _, lun := range from.host(iqn).freed {
-			require.NoError(t, to.saveFreed(iqn, lun))
+		for _, lun := range from.host(iqn).history {
+			require.NoError(t, to.saveLUNUse(iqn, lun))
 		}
 	}
 	require.Equal(t, readTree(t, "testdata/state"), readTree(t, rewritten))
@@ -90,6 +90,18 @@ func TestBrokenVolumesStopNoOther(t *testing.T) {
 	require.Equal(t, []string{"StateDamaged"}, reasons(f.health(ctx, "")))
 	require.ErrorIs(t, f.deleteVolume(ctx, damaged), array.ErrUnavailable)
 	require.FileExists(t, f.file(damaged))
+
+	next, err := f.grant(ctx, f.volume("next"), node(1))
+	require.NoError(t, err)
+	require.Equal(t, 4, next.LUN, "the damaged volume's number may still be mounted")
+}
+
+func TestDamagedCredentialsAreReported(t *testing.T) {
+	f := newFixture(t)
+	f.mustGrant(f.volume("a"), node(1))
+	require.NoError(t, os.WriteFile(f.state.hostPath(credentialsDir, node(1).IQN), nil, 0o600))
+	f.restart()
+	require.Equal(t, []string{"StateDamaged"}, reasons(f.health(t.Context(), "")))
 }
 
 func TestStateOfALaterReleaseIsRefused(t *testing.T) {

@@ -117,6 +117,7 @@ func (s *state) each(subdir string, load func(path string) error) error {
 func (s *state) loadCredentials(path string) error {
 	var c credentials
 	if err := readJSON(path, &c); err != nil {
+		s.damaged[path] = err
 		return skipDamaged(err)
 	}
 	s.changeHost(c.IQN, func(h *host) { h.admitted, h.chap = true, c.CHAP })
@@ -128,7 +129,7 @@ func (s *state) loadLUNs(path string) error {
 	if err := readJSON(path, &history); err != nil {
 		return skipDamaged(err)
 	}
-	s.changeHost(history.IQN, func(h *host) { h.freed = history.Freed })
+	s.changeHost(history.IQN, func(h *host) { h.history = history.Used })
 	return nil
 }
 
