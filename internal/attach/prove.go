@@ -80,16 +80,16 @@ func (t *ISCSI) prove(ctx context.Context, disk scsi.Disk, wwid string) error {
 // Sever implements Transport.
 func (t *ISCSI) Sever(ctx context.Context, v Volume) error {
 	t.setSevered(v.WWID, true)
-	// Queueing stops first, since removing a disk can wait for I/O. Paths that live are removed next.
 	m, found, err := multipath.Find(v.WWID)
 	if found {
-		err = multipath.StopQueueing(ctx, m)
+		// Removing a disk can wait for I/O that is queued.
+		err = multipath.FailQueued(m)
 	}
-	return errors.Join(err, t.removeDisks(ctx, v))
-}
-
-func (t *ISCSI) removeDisks(ctx context.Context, v Volume) error {
-	return errors.Join(eachDisk(disksOf(v), func(disk scsi.Disk) error { return t.remove(ctx, disk, v.WWID) })...)
+	err = errors.Join(err, errors.Join(eachDisk(disksOf(v), func(disk scsi.Disk) error { return t.remove(ctx, disk, v.WWID) })...))
+	if found {
+		err = errors.Join(err, multipath.StopQueueing(ctx, m))
+	}
+	return err
 }
 
 // remove drops a disk without flushing into it, unless its address has meanwhile gone to another volume.

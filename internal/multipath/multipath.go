@@ -27,6 +27,7 @@ const (
 	reminderInterval = 5 * time.Second
 	// Teardown asks multipathd first, to keep it in step, but does not depend on it.
 	courtesyTimeout = 5 * time.Second
+	reloadTimeout   = 10 * time.Second
 )
 
 var (
@@ -139,12 +140,22 @@ func Resize(ctx context.Context, m devmapper.Map, size int64) error {
 	return nil
 }
 
-// StopQueueing makes I/O that finds no path fail, including what is queued now.
+// FailQueued fails the I/O that waits for a path now. multipathd may make later I/O queue again.
+func FailQueued(m devmapper.Map) error { return m.Message("fail_if_no_path") }
+
+// StopQueueing makes a map whose disks have all been removed fail I/O from now on.
 func StopQueueing(ctx context.Context, m devmapper.Map) error {
-	// First at once; then in multipathd, which would turn queueing on again at its next reload; then for good.
-	err := m.Message("fail_if_no_path")
+	// multipathd reloads the map for each disk that goes, and turns queueing on again whatever it was told.
+	settle, cancel := context.WithTimeout(ctx, reloadTimeout)
+	defer cancel()
+	if CheckDaemon() == nil {
+		_ = wait.Until(settle, func() (bool, error) {
+			status, err := m.Status()
+			return !strings.Contains(status, ":"), err
+		})
+	}
 	courtesy(ctx, "disablequeueing", "map", m.Name)
-	return errors.Join(err, m.Message("fail_if_no_path"))
+	return FailQueued(m)
 }
 
 // Remove removes a map, with the maps that udev made for partitions inside it. It never forces.

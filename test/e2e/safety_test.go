@@ -60,6 +60,7 @@ func TestReusedLUNNeverReachesTheWrongVolume(t *testing.T) {
 		assert.Equal(t, 2, next.Paths(t, node))
 		assert.Equal(t, "next", rig.Sh(t, node.VM, `head -c 4 "$1"`, next.Path()))
 
+		assert.NotContains(t, rig.Sh(t, node.VM, `dmsetup table "$1"`, stale.PublishContext(node)["wwid"]), "queue_if_no_path")
 		require.Error(t, stale.Write(node))
 		stale.Unmount(t, node)
 		assert.Equal(t, 2, next.Paths(t, node), "the stale volume's teardown leaves the new disks alone")
