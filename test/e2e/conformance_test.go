@@ -4,11 +4,14 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"path"
 	"strings"
 	"testing"
 
 	csisanity "github.com/kubernetes-csi/csi-test/v5/pkg/sanity"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/lunar-csi/lunar/pkg/array/arraytest"
 	"github.com/lunar-csi/lunar/test/lab/rig"
@@ -50,4 +53,16 @@ func TestSanity(t *testing.T) {
 	}
 	sanity.Run(t, config)
 	rig.Sh(t, node.VM, `rmdir "$@"`, config.TargetPath, config.StagingPath)
+}
+
+func TestSelftestOverISCSI(t *testing.T) {
+	suite.Begin(t)
+	node := suite.Node2
+	for name, hostFile := range map[string]string{"ca.crt": suite.Thin.CAFile, "token": suite.Thin.TokenFile} {
+		require.NoError(t, node.Copy(t.Context(), hostFile, "/run/selftest/"+name))
+	}
+	config := fmt.Sprintf("cluster: %s\narrays: [{name: thin, type: linux, endpoint: %q, caFile: /run/selftest/ca.crt, tokenFile: /run/selftest/token}]",
+		rig.Cluster, suite.Thin.Endpoint)
+	require.NoError(t, node.WriteFile(t.Context(), "/run/selftest/config.yaml", []byte(config), 0o600))
+	assert.Contains(t, rig.Sh(t, node.VM, `csi-driver selftest --config /run/selftest/config.yaml`), "Passed")
 }

@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lunar-csi/lunar/test/lab"
 	"github.com/lunar-csi/lunar/test/lab/kube"
 )
 
@@ -22,18 +23,7 @@ const (
 
 func (e *environment) testDatabase(t *testing.T) {
 	s := e.newScene(t)
-	set := example[appsv1.StatefulSet](s, "statefulset.yaml")
-	pod := &set.Spec.Template.Spec
-	// The lab's MariaDB listens on no port.
-	pod.Containers[0].Image, pod.Containers[0].ReadinessProbe = kube.MariaDBImage, nil
-	pod.Affinity = prefer(e.lab.Node1)
-	s.kubectl("create", "secret", "generic", "mariadb", "--from-literal=password=unused")
-	s.apply(set)
-
-	require.Equal(t, e.lab.Node1.Name, s.awaitDatabase(database))
-	assert.Equal(t, "999", s.shell(database, "id -u"))
-	s.sql(database, `CREATE TABLE ledger (n INT PRIMARY KEY, hash CHAR(64)) ENGINE=InnoDB;
-		INSERT INTO ledger SELECT seq, SHA2(seq, 256) FROM seq_1_to_500`)
+	pod := s.startDatabase(e.lab.Node1)
 
 	s.applyExample("snapshot.yaml", "persistentVolumeClaimName: data", "persistentVolumeClaimName: "+databaseClaim)
 	s.awaitField("volumesnapshot/data", ".status.readyToUse", "true")
@@ -50,6 +40,24 @@ func (e *environment) testDatabase(t *testing.T) {
 	s.kubectl("drain", e.lab.Node1.Name, "--ignore-daemonsets", "--delete-emptydir-data", "--force")
 	require.Equal(t, e.lab.Node2.Name, s.awaitDatabase(database))
 	assert.Equal(t, "1000 1000", s.sql(database, countRows))
+}
+
+// startDatabase runs the example's database on a node, and commits 500 rows.
+func (s *scene) startDatabase(node *lab.VM) *corev1.PodSpec {
+	s.Helper()
+	set := example[appsv1.StatefulSet](s, "statefulset.yaml")
+	pod := &set.Spec.Template.Spec
+	// The lab's MariaDB listens on no port.
+	pod.Containers[0].Image, pod.Containers[0].ReadinessProbe = kube.MariaDBImage, nil
+	pod.Affinity = prefer(node)
+	s.kubectl("create", "secret", "generic", "mariadb", "--from-literal=password=unused")
+	s.apply(set)
+
+	require.Equal(s, node.Name, s.awaitDatabase(database))
+	assert.Equal(s, "999", s.shell(database, "id -u"))
+	s.sql(database, `CREATE TABLE ledger (n INT PRIMARY KEY, hash CHAR(64)) ENGINE=InnoDB;
+		INSERT INTO ledger SELECT seq, SHA2(seq, 256) FROM seq_1_to_500`)
+	return pod
 }
 
 // awaitDatabase returns the node that the database runs on.

@@ -34,9 +34,8 @@ type environment struct {
 	lab     *lab.Lab
 	cluster *kube.Cluster
 	// large has room for everything, and small for one claim of 1 GiB.
-	large, small    *rig.Agent
-	sidecarRegistry string
-	started         time.Time
+	large, small *rig.Agent
+	started      time.Time
 }
 
 // TestKubernetes installs, in each scenario, the values that it needs. Their order keeps the upgrades few.
@@ -44,6 +43,7 @@ func TestKubernetes(t *testing.T) {
 	e := setUp(t)
 	t.Run("BadInput", e.testBadInput)
 	t.Run("NoTopology", e.testWithoutTopology)
+	t.Run("DeadNodes", e.testDeadNodes)
 	t.Run("Rescheduling", e.testRescheduling)
 	t.Run("Restarts", e.testRestarts)
 	t.Run("CapacityTracking", e.testCapacityTracking)
@@ -70,8 +70,9 @@ func (e *environment) testWithoutTopology(t *testing.T) {
 	var scenarios sync.WaitGroup
 	scenarios.Go(func() { t.Run("Database", e.testDatabase) })
 	scenarios.Go(func() { t.Run("DataServices", e.testDataServices) })
-	scenarios.Go(func() { t.Run("Classes", e.testClasses) })
 	scenarios.Wait()
+	// Deriving a LUKS key takes an emulated node minutes if it has other work.
+	t.Run("Classes", e.testClasses)
 }
 
 func (e *environment) testClean(t *testing.T) {
@@ -128,7 +129,6 @@ func setUp(t *testing.T) *environment {
 		return errors.Join(e.cluster.Import(ctx, imageArchive), e.cluster.ImportSidecars(ctx), e.cluster.ImportMariaDB(ctx))
 	})
 	require.NoError(t, group.Wait())
-	e.sidecarRegistry = s.findSidecarRegistry()
 
 	s.apply(&corev1.Namespace{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"},

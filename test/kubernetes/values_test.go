@@ -4,10 +4,7 @@ package kubernetes
 
 import (
 	"fmt"
-	"path"
-	"strings"
 
-	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lunar-csi/lunar/test/lab/kube"
@@ -41,7 +38,7 @@ storageClasses:
   - {name: immediate, volumeBindingMode: Immediate, parameters: {array: san1}}
   - {name: small-array, volumeBindingMode: Immediate, parameters: {array: san2}}
   - {name: mistyped, volumeBindingMode: Immediate, parameters: {minPath: 2}}
-`, imageRepository, imageTag, s.sidecarRegistry, arrayEntry(s.large, ""), arrayEntry(s.small, ""),
+`, imageRepository, imageTag, kube.SidecarRegistry, arrayEntry(s.large, ""), arrayEntry(s.small, ""),
 		s.readFile(s.small.CAFile), s.readFile(s.small.TokenFile), s.started.Unix())
 }
 
@@ -67,13 +64,4 @@ func (s *scene) installZones(values ...string) {
 	s.kubectl("label", "node", s.lab.Node2.Name, "--overwrite", corev1.LabelTopologyZone+"=b")
 	zones := fmt.Sprintf("config: {arrays: [%s, %s]}", arrayEntry(s.large, "b"), arrayEntry(s.small, "a"))
 	s.install(append([]string{s.poolValues(), zones}, values...)...)
-}
-
-// findSidecarRegistry reads it from the names of the images that the lab imported.
-func (s *scene) findSidecarRegistry() string {
-	s.Helper()
-	names, err := s.lab.Node1.Run(s.Context(), "ctr", "--namespace=k8s.io", "images", "list", "--quiet", "name~=csi-provisioner")
-	require.NoError(s, err)
-	require.NotEmpty(s, names)
-	return path.Dir(strings.Fields(names)[0])
 }
