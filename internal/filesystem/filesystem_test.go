@@ -130,7 +130,7 @@ func TestFeaturesArePinnedForOlderKernels(t *testing.T) {
 }
 
 func FuzzInspect(f *testing.F) {
-	f.Add([]byte("XFSB\x00\x00\x10\x00"), uint16(0), int64(64*mib))
+	f.Add([]byte("XFSB\x00\x00\x10\x00"), uint16(0), 64*mib)
 	f.Add([]byte("\x53\xef"), uint16(1080), int64(5000))
 	f.Fuzz(func(t *testing.T, data []byte, offset uint16, size int64) {
 		device := make([]byte, 2*blockdev.BlockSize)

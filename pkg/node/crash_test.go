@@ -35,7 +35,7 @@ func (v *volume) crashAfter(n int, operation func() error) (crashed bool) {
 		return false
 	case <-killed:
 		cancel()
-		<-result
+		require.Error(v.t, <-result)
 		v.start(v.config)
 		return true
 	}

@@ -49,7 +49,7 @@ type Service struct {
 	config  Config
 	records *nodestate.Store
 	iscsi   *attach.ISCSI
-	work    scheduler
+	work    *scheduler
 }
 
 // New returns a node service that takes up the volumes recorded in its state directory.
@@ -62,7 +62,7 @@ func New(config Config) (*Service, error) {
 			config.Initiator = loopInitiator
 		}
 	}
-	s := &Service{config: config}
+	s := &Service{config: config, work: newScheduler()}
 	if host, err := ids.ParseNodeID(s.id()); err != nil {
 		return nil, fmt.Errorf("%w: check --node-name and --initiator", err)
 	} else if host.Name != config.Name || host.IQN != config.Initiator {

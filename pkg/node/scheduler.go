@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"sync"
 	"time"
-
-	"github.com/lunar-csi/lunar/internal/keylock"
 )
 
 const (
@@ -21,10 +19,13 @@ var errBusy = errors.New("an earlier call is still working on the volume, perhap
 
 // scheduler lets one call at a time work on each volume, and makes background chores give way to calls.
 type scheduler struct {
-	calls keylock.Set
-
 	mu     sync.Mutex
+	calls  map[string]bool
 	chores map[*chore]bool
+}
+
+func newScheduler() *scheduler {
+	return &scheduler{calls: map[string]bool{}, chores: map[*chore]bool{}}
 }
 
 type chore struct {
@@ -76,14 +77,21 @@ func runAfter(ctx context.Context, chores []*chore, work func(context.Context) e
 func (s *scheduler) preempt(volumeID string) (unlock func(), running []*chore) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	unlock, ok := s.calls.TryLock(volumeID)
+	if s.calls[volumeID] {
+		return nil, nil
+	}
+	s.calls[volumeID] = true
 	for c := range s.chores {
-		if ok && c.volumeID == volumeID {
+		if c.volumeID == volumeID {
 			c.cancel()
 			running = append(running, c)
 		}
 	}
-	return unlock, running
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.calls, volumeID)
+	}, running
 }
 
 // background runs work unless a call has the volume, and cancels it when one arrives.
@@ -103,16 +111,18 @@ func (s *scheduler) background(ctx context.Context, volumeID string, work func(c
 	work(ctx)
 }
 
+// busy reports whether a call has the volume.
+func (s *scheduler) busy(volumeID string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.calls[volumeID]
+}
+
 func (s *scheduler) admit(c *chore) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	unlock, free := s.calls.TryLock(c.volumeID)
-	if !free {
+	if s.calls[c.volumeID] {
 		return false
-	}
-	unlock()
-	if s.chores == nil {
-		s.chores = map[*chore]bool{}
 	}
 	s.chores[c] = true
 	return true

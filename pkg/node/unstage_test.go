@@ -58,12 +58,16 @@ func TestAbandonedStageIsSweptAndAMountedOneNever(t *testing.T) {
 	assert.Len(t, v.records.All(), 1)
 
 	require.NoError(t, unix.Unmount(elsewhere, 0))
+	// The count starts again after a call, so that a long format is not undone before its retry.
+	require.NoError(t, v.work.call(t.Context(), v.id, func(context.Context) error { rounds(1); return nil }))
+	rounds(idleRounds)
+	assert.Len(t, v.records.All(), 1)
 	rounds(1)
 	v.requireDetached()
 }
 
 func TestChoresGiveWayToCalls(t *testing.T) {
-	var s scheduler
+	s := newScheduler()
 	started, ended := make(chan struct{}), false
 	go s.background(t.Context(), "a", func(ctx context.Context) {
 		close(started)

@@ -56,7 +56,7 @@ type healer struct {
 	group   *sync.WaitGroup
 	busy    keylock.Set
 	rounds  int
-	// idle counts the rounds for which a volume has had no mount.
+	// idle counts the rounds for which a volume has had no mount, and no call at work on it.
 	idle map[string]int
 }
 
@@ -71,7 +71,8 @@ func (h *healer) round(ctx context.Context) {
 	for _, record := range s.records.All() {
 		id := record.Volume.ID
 		work := s.heal
-		if st, err := s.observe(table, record); err == nil && !st.mounted && len(st.targets) == 0 && !record.Recovering {
+		st, err := s.observe(table, record)
+		if err == nil && !st.mounted && len(st.targets) == 0 && !record.Recovering && !s.work.busy(id) {
 			if idle[id] = h.idle[id] + 1; idle[id] > idleRounds {
 				work = s.sweep
 			}
