@@ -73,7 +73,8 @@ func (h *healer) round(ctx context.Context) {
 		work := s.heal
 		st, err := s.observe(table, record)
 		if err == nil && !st.mounted && len(st.targets) == 0 && !record.Recovering && !s.work.busy(id) {
-			if idle[id] = h.idle[id] + 1; idle[id] > idleRounds {
+			// Without a device, as after a reboot, there is nothing for a retry to pick up.
+			if idle[id] = h.idle[id] + 1; idle[id] > idleRounds || st.raw == "" {
 				work = s.sweep
 			}
 		}
@@ -138,7 +139,7 @@ func (s *Service) heal(ctx context.Context, record nodestate.Record, st stack) e
 
 // sweep undoes a stage that was abandoned, or that a reboot has emptied.
 func (s *Service) sweep(ctx context.Context, record nodestate.Record, st stack) error {
-	if st.mounted || st.top != "" && st.top.Claimed() {
+	if st.mounted || record.Recovering || st.top != "" && st.top.Claimed() {
 		return nil
 	}
 	klog.InfoS("Removing what is left of an unused volume", "volume", record.Volume.ID)
