@@ -109,15 +109,22 @@ func (t Table) Shared(path string) bool {
 func (m Mount) Virtual() bool { return unix.Major(m.Number) == 0 }
 
 // ShutDown reports whether the filesystem has given up without showing it in its mount options, as XFS does,
-// and ext4 on Linux 6.12 to 6.14.
+// and ext4 on many kernels. It asks about an attribute that never exists.
 func (m Mount) ShutDown() bool {
+	const attribute = "trusted.lunar"
 	// A filesystem that has given up answers at once. One that waits for its device has not.
 	ctx, cancel := context.WithTimeout(context.Background(), shutDownTimeout)
 	defer cancel()
-	return errors.Is(wait.Call(ctx, func() error {
-		_, err := unix.Getxattr(m.Path, "trusted.lunar", nil)
+	err := wait.Call(ctx, func() error {
+		// Only a change shows that ext4's journal has stopped. Trying one has a cost, so it waits for an error.
+		count := blockdev.ReadAttribute("/sys/fs/ext4/" + string(m.Device) + "/errors_count")
+		if count != "" && count != "0" && !m.ReadOnly && !m.FilesystemReadOnly {
+			return unix.Removexattr(m.Path, attribute)
+		}
+		_, err := unix.Getxattr(m.Path, attribute, nil)
 		return err
-	}), unix.EIO)
+	})
+	return errors.Is(err, unix.EIO) || errors.Is(err, unix.EROFS)
 }
 
 // resolve follows links in a path's directory, but does not touch the path itself: it may be a dead mount.

@@ -39,7 +39,7 @@ func TestArrayRebootUnderWrites(t *testing.T) {
 	t.Logf("with the drop-in, I/O resumed after %s", time.Since(down).Round(time.Second))
 	survivorWriter.Stop(t)
 
-	// Whether the failed write stopped the filesystem depends on whether it was the journal's.
+	// The failed write may not have been the journal's. This kernel stops ext4 without marking it read-only.
 	rig.Sh(t, stock.VM, `echo "an outage" >"/sys/fs/ext4/$(basename "$(readlink -f "$(findmnt -no SOURCE "$1")")")/trigger_fs_error"`, victim.Path())
 	victim.AwaitFindings(t, stock, "FilesystemReadOnly")
 	require.NoError(t, victim.Unpublish(stock))
