@@ -31,7 +31,8 @@ func readAll(t *testing.T, pattern string) string {
 func TestEveryKnownFailureNamesTestsThatExist(t *testing.T) {
 	citation := regexp.MustCompile("`([-a-z0-9/]+)` (Test\\w+(?:, Test\\w+)*)")
 	failures := 0
-	for line := range strings.Lines(readAll(t, root+"/docs/failures.md")) {
+	tables, _, _ := strings.Cut(readAll(t, root+"/docs/failures.md"), "## Looking for new ones")
+	for line := range strings.Lines(tables) {
 		if !strings.HasPrefix(line, "| ") || strings.HasPrefix(line, "| Failure ") {
 			continue
 		}
