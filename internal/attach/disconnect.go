@@ -24,17 +24,16 @@ func (t *ISCSI) Guard(ctx context.Context, v Volume) (stop func()) {
 	group.Go(func() {
 		ticker := time.NewTicker(guardInterval)
 		defer ticker.Stop()
-		for alive := time.Now(); ; {
+		var watch pathWatch
+		for {
 			select {
 			case <-ctx.Done():
 				return
 			case <-ticker.C:
 			}
-			if up, _ := t.Paths(v); up > 0 {
-				alive = time.Now()
-			} else if time.Since(alive) > pathGrace {
+			if up, _ := t.Paths(v); watch.observe(up, time.Now()) > pathGrace {
 				klog.InfoS("No path is left: failing queued I/O so that teardown can end", "volume", v.ID, "err", t.Sever(ctx, v))
-				alive = time.Now()
+				watch = pathWatch{}
 			}
 		}
 	})

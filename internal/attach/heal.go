@@ -16,6 +16,9 @@ import (
 func (t *ISCSI) Heal(ctx context.Context, v Volume) error {
 	proof := t.Prove(ctx, v)
 	before, want := t.Paths(v)
+	if t.refusedTooLong(v, proof == nil, before) {
+		return failRefusedIO(v)
+	}
 	// Without a map, a new disk would not replace the old one under the mount.
 	if errors.Is(proof, ErrRevoked) || !v.Multipath || before >= want {
 		return proof

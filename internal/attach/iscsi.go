@@ -24,11 +24,16 @@ type ISCSI struct {
 	claims map[string]Volume
 	// severed holds the WWIDs whose devices must get no path again.
 	severed map[string]bool
+	// refusals watches, by volume ID, those that the array answers for while no path carries I/O.
+	refusals map[string]pathWatch
 }
 
 // NewISCSI returns a transport that logs in under this name, and knows of the volumes that are attached.
 func NewISCSI(initiatorName string, attached []Volume) *ISCSI {
-	t := &ISCSI{initiator: &iscsi.Initiator{Name: initiatorName}, claims: map[string]Volume{}, severed: map[string]bool{}}
+	t := &ISCSI{
+		initiator: &iscsi.Initiator{Name: initiatorName},
+		claims:    map[string]Volume{}, severed: map[string]bool{}, refusals: map[string]pathWatch{},
+	}
 	for _, v := range attached {
 		t.claims[v.ID] = v
 	}
@@ -110,6 +115,7 @@ func (t *ISCSI) release(v Volume) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.claims, v.ID)
+	delete(t.refusals, v.ID)
 	delete(t.severed, v.WWID)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -55,4 +56,13 @@ func TestRefusalOutranksSilence(t *testing.T) {
 
 func TestTwoNamesForOnePortalAreOnePath(t *testing.T) {
 	assert.Len(t, working([]path{{device: "sda"}, {device: "sda"}, {device: "sdb", err: errElsewhere}}), 1)
+}
+
+func TestAnInstantWithAPathDoesNotEndAnOutage(t *testing.T) {
+	var watch pathWatch
+	var seconds []int
+	for i, up := range []int{2, 0, 0, 1, 0, 1, 1, 0, 0} {
+		seconds = append(seconds, int(watch.observe(up, time.Unix(int64(i), 0)).Seconds()))
+	}
+	assert.Equal(t, []int{0, 0, 1, 0, 3, 0, 0, 0, 1}, seconds)
 }

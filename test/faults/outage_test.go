@@ -53,12 +53,14 @@ func TestUnstageEndsWithEveryPathDeadAndIOQueued(t *testing.T) {
 	suite.Begin(t)
 	node := suite.Node2
 	noPathRetry(t, node, "queue")
-	dead := []*rig.Volume{
-		mounted(t, node, rig.Claim{}),
-		mounted(t, node, rig.Claim{Parameters: map[string]string{"array": "files", "encryption": "luks2"}, Secrets: map[string]string{"luksPassphrase": "x"}}),
-	}
+	plain := rig.Claim{MountFlags: []string{"commit=3600"}}
+	encrypted := plain
+	encrypted.Parameters, encrypted.Secrets = map[string]string{"array": "files", "encryption": "luks2"}, map[string]string{"luksPassphrase": "x"}
+	dead := []*rig.Volume{mounted(t, node, plain), mounted(t, node, encrypted)}
 	other := suite.Create(t, rig.Claim{})
 	require.NoError(t, other.Grant(node))
+
+	rig.Sh(t, node.VM, `for file; do head -c 1M /dev/urandom >"$file"; done`, dead[0].DataPath(), dead[1].DataPath())
 
 	// Only this target goes away: it stops answering logins, and its sessions end.
 	suite.Files.Sh(t, `echo 0 >"$tpg/enable"`)
@@ -66,7 +68,6 @@ func TestUnstageEndsWithEveryPathDeadAndIOQueued(t *testing.T) {
 	results := make(chan error)
 	for _, v := range dead {
 		v.AwaitFindings(t, node, "AllPathsDown")
-		rig.Sh(t, node.VM, `timeout 1 head -c 1M /dev/urandom >"$1" 2>/dev/null </dev/null & sleep 2`, v.DataPath())
 	}
 	started := time.Now()
 	for _, v := range dead {
@@ -86,6 +87,11 @@ func TestUnstageEndsWithEveryPathDeadAndIOQueued(t *testing.T) {
 		require.NoError(t, <-results)
 	}
 	assert.Equal(t, "1 2", rig.Sh(t, node.VM, `echo "$(dmsetup ls | wc -l) $(ls /sys/class/iscsi_session | wc -l)"`), "maps and sessions")
+	log, err := node.DaemonLog(t.Context(), rig.NodeDaemon)
+	require.NoError(t, err)
+	for _, v := range dead {
+		assert.Contains(t, log, `failing queued I/O so that teardown can end" volume="`+v.ID)
+	}
 }
 
 func TestFullThinPoolLosesNothing(t *testing.T) {
@@ -98,7 +104,7 @@ func TestFullThinPoolLosesNothing(t *testing.T) {
 	// The pool is filled on the array itself, which is far quicker.
 	suite.Thin.Sh(t, `dd if=/dev/zero of="$(bytes "$1")" bs=4M seek=1 oflag=direct status=none 2>/dev/null || true`, hog.Handle())
 	_, err := node.Script(t.Context(), `dd if=/dev/urandom of="$1" bs=64k count=1 oflag=direct status=none`, hog.Path())
-	require.Error(t, err)
+	require.ErrorContains(t, err, "Input/output error")
 
 	rig.Eventually(t, func() error {
 		health, err := rig.Call(suite.Controller.ControllerGetVolumeHealth, &csi.ControllerGetVolumeHealthRequest{VolumeId: v.ID})
@@ -112,6 +118,7 @@ func TestFullThinPoolLosesNothing(t *testing.T) {
 	assert.Equal(t, written, v.Checksum(t, node))
 
 	// Giving space back lets writes go on.
+	hog.AwaitFindings(t, node)
 	rig.Sh(t, node.VM, `blkdiscard "$1"`, hog.Path())
 	rig.Eventually(t, func() error { return hog.Write(node) })
 	assert.Equal(t, written, v.Checksum(t, node))
