@@ -41,8 +41,8 @@ type Options struct {
 
 // Transport is a way to reach volumes. Calls for one volume must not overlap, Device and Paths aside.
 type Transport interface {
-	// Connect converges on a proven device. It also returns the volume with what it learned about it.
-	Connect(ctx context.Context, v Volume, opts Options) (Volume, blockdev.Device, error)
+	// Connect converges on a proven device, and returns the volume with what it learned about it.
+	Connect(ctx context.Context, v Volume, opts Options) (Volume, error)
 	// Device returns the volume's device, if it has one, without I/O and so without proof.
 	Device(v Volume) (blockdev.Device, error)
 	// Paths counts the paths that work and those that should, without I/O.

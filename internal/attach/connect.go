@@ -29,40 +29,41 @@ type path struct {
 }
 
 // Connect implements Transport.
-func (t *ISCSI) Connect(ctx context.Context, v Volume, opts Options) (_ Volume, device blockdev.Device, err error) {
+func (t *ISCSI) Connect(ctx context.Context, v Volume, opts Options) (_ Volume, err error) {
 	t.claim(v)
 	if len(v.Portals) < opts.MinPaths {
-		return v, "", array.Errorf(array.ErrUnsupported, "the class sets minPaths to %d, and the array offers %d portals: "+
+		return v, array.Errorf(array.ErrUnsupported, "the class sets minPaths to %d, and the array offers %d portals: "+
 			"add portals, or check portalNetworks", opts.MinPaths, len(v.Portals))
 	}
 	if err := t.initiator.StoreCHAP(ctx, v.Target, opts.CHAP); err != nil {
-		return v, "", err
+		return v, err
 	}
 	if v.LUN == array.AnyLUN {
 		if v, err = t.pin(ctx, v, opts); err != nil {
-			return v, "", err
+			return v, err
 		}
 		t.claim(v)
 	}
 	if err := t.prepare(ctx, v); err != nil {
-		return v, "", err
+		return v, err
 	}
 
 	paths := t.openPaths(ctx, v, opts)
 	devices := working(paths)
 	if len(devices) < opts.MinPaths {
-		return v, "", tooFewPaths(v, paths, opts.MinPaths)
+		return v, tooFewPaths(v, paths, opts.MinPaths)
 	}
 	if len(devices) < len(paths) {
 		klog.InfoS("Going on with paths missing", "volume", v.ID, "up", len(devices), "cause", describe(v, paths))
 	}
-	if device, err = t.assemble(ctx, v, devices); err == nil && device.Size() < opts.SizeBytes {
+	device, err := t.assemble(ctx, v, devices)
+	if err == nil && device.Size() < opts.SizeBytes {
 		err = t.Resize(ctx, v, opts.SizeBytes)
 	}
 	if err == nil && opts.ReadOnly {
 		err = device.SetReadOnly()
 	}
-	return v, device, err
+	return v, err
 }
 
 // prepare readies the host for the volume's disks, and refuses to revive a device that was severed.

@@ -15,7 +15,7 @@ import (
 type Loop struct{}
 
 // Connect implements Transport.
-func (t Loop) Connect(ctx context.Context, v Volume, opts Options) (Volume, blockdev.Device, error) {
+func (t Loop) Connect(ctx context.Context, v Volume, opts Options) (Volume, error) {
 	device, err := t.Device(v)
 	if device == "" && err == nil {
 		device, err = loop.Attach(ctx, v.File, opts.ReadOnly)
@@ -26,7 +26,7 @@ func (t Loop) Connect(ctx context.Context, v Volume, opts Options) (Volume, bloc
 	if err == nil && device.Size() < opts.SizeBytes {
 		err = t.Resize(ctx, v, opts.SizeBytes)
 	}
-	return v, device, err
+	return v, err
 }
 
 // Device implements Transport.

@@ -61,7 +61,7 @@ func (s *Service) bringUp(ctx context.Context, req request, record *nodestate.Re
 	transport := s.transport(record.Volume)
 	err := step(req.id, "attach", func() error {
 		options := attach.Options{CHAP: req.chap, MinPaths: req.settings.MinPaths, SizeBytes: req.grant.SizeBytes, ReadOnly: record.ReadOnly}
-		volume, _, err := transport.Connect(ctx, record.Volume, options)
+		volume, err := transport.Connect(ctx, record.Volume, options)
 		if volume.LUN != record.Volume.LUN {
 			record.Volume = volume
 			err = errors.Join(err, s.records.Put(*record))
