@@ -9,6 +9,16 @@ type Host struct {
 	InstanceID string
 }
 
+// AnyInitiator is the IQN of a [Grant] that admits every host. Lunar never gives one, and reports any it finds.
+const AnyInitiator = "*"
+
+// Instance is what a cloud tells a machine about itself.
+type Instance struct {
+	// ID becomes the node's [Host.InstanceID].
+	ID       string
+	Topology map[string]string
+}
+
 // Grant is one host's access to a volume.
 type Grant struct {
 	Host     Host

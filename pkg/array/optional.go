@@ -17,6 +17,20 @@ type HostState struct {
 	MutualCHAPUser string
 }
 
+// Describer is an array that can say what it is, for diagnosis.
+type Describer interface {
+	// Describe proves the credentials and all that the config names on the array, such as a pool. Its error
+	// names the config key to mend. A version that the back end cannot work with is [ErrUnsupported].
+	Describe(ctx context.Context) (Description, error)
+}
+
+// Description is what an array says of itself.
+type Description struct {
+	Product, Version string
+	// Portals are the host:port pairs that nodes log in to. They are empty where each grant has its own.
+	Portals []string
+}
+
 // CapacityReporter is an array that knows its free space.
 type CapacityReporter interface {
 	// Capacity reports on the pool that volumes with these parameters go to.

@@ -97,7 +97,7 @@ func (s *suite) name(what string) string {
 func (s *suite) labels(what string) array.Labels {
 	return array.Labels{
 		Cluster: s.Cluster, RequestName: "Req/" + what + ` "é" &=,;`, RequestDigest: "0123456789abcdef",
-		ClaimNamespace: "arraytest", ClaimName: "claim-" + what,
+		ClaimNamespace: "arraytest", ClaimName: "claim-" + what, Usage: "v1;fs=xfs;access=RWO,ROX",
 	}
 }
 
