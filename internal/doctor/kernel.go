@@ -1,0 +1,77 @@
+package doctor
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"strings"
+)
+
+const oldestMajor, oldestMinor = 5, 10
+
+var neededModules = []struct {
+	name string
+	// sign is in /sys while the module is loaded or built in.
+	sign string
+	// feature is all that is lost without the module. Without one that names none, nothing works.
+	feature string
+}{
+	{name: "iscsi_tcp", sign: "module/iscsi_tcp"},
+	{name: "sd_mod", sign: "class/scsi_disk"},
+	{name: "dm_multipath", sign: "module/dm_multipath", feature: "several portals"},
+	{name: "dm_crypt", sign: "module/dm_crypt", feature: "encryption"},
+	{name: "xfs", sign: "fs/xfs", feature: "XFS"},
+}
+
+func (m machine) kernel() Check {
+	var major, minor int
+	_, _ = fmt.Sscanf(m.release, "%d.%d", &major, &minor)
+	if major > oldestMajor || major == oldestMajor && minor >= oldestMinor {
+		return pass("Linux %s", m.release)
+	}
+	return warn(Fix{
+		Text:   "Boot a newer kernel, as Debian 11, Ubuntu 22.04 and RHEL 9 have.",
+		Debian: "apt-get install linux-image-generic",
+		RedHat: "dnf upgrade kernel",
+	}, "Linux %s is older than %d.%d, and may not mount the filesystems that Lunar makes", m.release, oldestMajor, oldestMinor)
+}
+
+func (m machine) modules() Check {
+	installed := m.installedModules()
+	var present, missing []string
+	outcome := warn
+	for _, module := range neededModules {
+		switch {
+		case installed[module.name] || exists(m.ownRoot+"/sys/"+module.sign):
+			present = append(present, module.name)
+		case module.feature == "":
+			missing, outcome = append(missing, module.name), fail
+		default:
+			missing = append(missing, fmt.Sprintf("%s (for %s)", module.name, module.feature))
+		}
+	}
+	if len(missing) == 0 {
+		return pass("loaded or loadable: %s", strings.Join(present, ", "))
+	}
+	return outcome(Fix{
+		Text:   "Install the running kernel's modules, or boot a kernel that has them. Ubuntu keeps some in linux-modules-extra.",
+		Debian: `apt-get install --reinstall "linux-image-$(uname -r)"`,
+		RedHat: `dnf install "kernel-modules-$(uname -r)"`,
+	}, "neither loaded nor installed: %s", strings.Join(missing, ", "))
+}
+
+// installedModules returns the modules that are built in, or that would be loaded on first use.
+func (m machine) installedModules() map[string]bool {
+	installed := map[string]bool{}
+	// From a pod, /lib cannot be followed if it is an absolute link.
+	for _, dir := range []string{"/lib/modules", "/usr/lib/modules"} {
+		for _, index := range []string{"modules.dep", "modules.builtin"} {
+			text, _ := os.ReadFile(path.Join(m.hostRoot, dir, m.release, index))
+			for line := range strings.Lines(string(text)) {
+				file, _, _ := strings.Cut(line, ".ko")
+				installed[strings.ReplaceAll(path.Base(file), "-", "_")] = true
+			}
+		}
+	}
+	return installed
+}
