@@ -22,6 +22,8 @@ const (
 	exitUsage  = 2
 )
 
+var commands = []func() *cobra.Command{serveCommand, checkConfigCommand, selftestCommand}
+
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// A second signal ends the process at once.
@@ -76,6 +78,8 @@ func rootCommand() *cobra.Command {
 	verbosity := logFlags.Lookup("v")
 	verbosity.Usage = "log `level`: 0 shows changes and failures, 4 every call"
 	root.PersistentFlags().AddGoFlag(verbosity)
-	root.AddCommand(serveCommand(), checkConfigCommand(), selftestCommand())
+	for _, command := range commands {
+		root.AddCommand(command())
+	}
 	return root
 }

@@ -29,11 +29,21 @@ func selftestCommand() *cobra.Command {
 	command.Flags().StringVar(&options.ConfigFile, "config", "", "test an array in this config `file`")
 	command.Flags().StringVar(&options.Array, "array", "", "the array's `name`, if the config has several")
 	command.Flags().StringVar(&options.NodeName, "node-name", "", "this host's `name` as a Kubernetes node (default: the host's name)")
+	var cloud cloudFlags
+	cloud.add(command)
 	output := outputFlag(command)
 	command.RunE = func(command *cobra.Command, _ []string) (err error) {
 		if options.Array != "" && options.ConfigFile == "" {
 			return errors.New("--array needs --config")
 		}
+		if err := cloud.check(); err != nil {
+			return err
+		}
+		instance, err := cloud.instance(command.Context())
+		if err != nil {
+			return failed(err)
+		}
+		options.InstanceID = instance.ID
 		if options.NodeName, err = nodeName(options.NodeName); err != nil {
 			return failed(err)
 		}

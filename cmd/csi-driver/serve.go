@@ -34,6 +34,7 @@ type serveFlags struct {
 	leaderElection                      bool
 	topology                            []string
 	node                                node.Config
+	cloud                               cloudFlags
 
 	// check derives these.
 	socket    string
@@ -63,6 +64,7 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&f.node.Name, "node-name", "", "node: the Kubernetes node's `name` (default: the host's name)")
 	flags.StringVar(&f.node.Initiator, "initiator", "", "node: the iSCSI initiator's `IQN` (default: the host's own)")
 	flags.StringArrayVar(&f.topology, "topology", nil, "node: report `KEY[=VALUE]`; without a value, the Node's label gives it; repeatable")
+	f.cloud.add(command)
 	flags.StringVar(&f.node.StateDir, "state-dir", "/var/lib/lunar", "node: the `directory` for its records")
 	flags.StringVar(&f.node.KubeletDir, "kubelet-dir", "", "node: register with the kubelet whose root is this `directory`")
 	flags.Int64Var(&f.node.MaxVolumes, "max-volumes", 128, "node: the most volumes attached at once; 0 is no limit")
@@ -89,7 +91,7 @@ func (f *serveFlags) check() (err error) {
 	if _, _, err := net.SplitHostPort(f.httpAddress); f.httpAddress != "" && err != nil {
 		return fmt.Errorf("--http-address is %q: want HOST:PORT, such as :9808", f.httpAddress)
 	}
-	return errors.Join(f.checkNode(), f.checkTopology())
+	return errors.Join(f.checkNode(), f.checkTopology(), f.cloud.check())
 }
 
 func (f *serveFlags) checkNode() error {
@@ -154,6 +156,12 @@ func (f *serveFlags) serve(ctx context.Context) (err error) {
 
 func (f *serveFlags) nodeConfig(ctx context.Context) (_ *node.Config, err error) {
 	f.node.AllowLoop = f.role == roleAll
+	instance, err := f.cloud.instance(ctx)
+	if err != nil {
+		return nil, err
+	}
+	f.node.InstanceID = instance.ID
+	maps.Copy(f.node.Topology, instance.Topology)
 	if f.node.Name, err = nodeName(f.node.Name); err != nil || len(f.labelKeys) == 0 {
 		return &f.node, err
 	}

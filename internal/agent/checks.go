@@ -41,7 +41,7 @@ func checkText(what string, values ...string) error {
 }
 
 func checkLabels(l wire.Labels) error {
-	return checkText("a label", l.Cluster, l.RequestName, l.RequestDigest, l.ClaimNamespace, l.ClaimName)
+	return checkText("a label", l.Cluster, l.RequestName, l.RequestDigest, l.ClaimNamespace, l.ClaimName, l.Usage)
 }
 
 func checkSettings(settings wire.Settings) error {

@@ -2,7 +2,10 @@
 package backends
 
 import (
+	"context"
+
 	"github.com/lunar-csi/lunar/internal/config"
+	"github.com/lunar-csi/lunar/pkg/array"
 	"github.com/lunar-csi/lunar/pkg/array/linux"
 	"github.com/lunar-csi/lunar/pkg/array/mock"
 )
@@ -12,3 +15,6 @@ var All = config.Types{
 	"linux": linux.New,
 	"mock":  mock.New,
 }
+
+// Clouds maps each value of --cloud to the call that asks its metadata service. An empty URL is the cloud's own.
+var Clouds = map[string]func(ctx context.Context, metadataURL string) (array.Instance, error){}

@@ -29,6 +29,8 @@ type Options struct {
 	Array    string
 	Types    config.Types
 	NodeName string
+	// InstanceID is this host's on a cloud that grants volumes to instances.
+	InstanceID string
 	// OnStep is called after each step.
 	OnStep func(Step)
 }
@@ -99,7 +101,7 @@ func (l *life) start(options Options) (stop func() error, err error) {
 		return nil, err
 	}
 	d, err := driver.New(driver.Options{Socket: socket, Config: live, Node: &node.Config{
-		Name: options.NodeName, StateDir: filepath.Join(l.dir, "state"), AllowLoop: true,
+		Name: options.NodeName, InstanceID: options.InstanceID, StateDir: filepath.Join(l.dir, "state"), AllowLoop: true,
 	}})
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())

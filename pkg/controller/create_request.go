@@ -28,6 +28,7 @@ type order struct {
 	// source is nil for an empty volume.
 	source *object
 	digest string
+	usage  csiargs.Usage
 	// candidates are the arrays that may hold the volume, best first.
 	candidates []*fleet.Array
 }
@@ -51,6 +52,13 @@ func parseOrder(f *fleet.Fleet, req *csi.CreateVolumeRequest) (*order, error) {
 	if err := checkCapabilities(o.context, req.GetVolumeCapabilities()...); err != nil {
 		return nil, invalid(o.subject, err)
 	}
+
+	var accesses []csiargs.Access
+	for _, capability := range req.GetVolumeCapabilities() {
+		access, _ := csiargs.ParseAccess(capability)
+		accesses = append(accesses, access)
+	}
+	o.usage = csiargs.UsageOf(o.context, accesses)
 
 	allowed := o.class.Arrays
 	o.digest = o.class.Digest("")
@@ -127,7 +135,7 @@ func (o *order) requestFor(a *fleet.Array, sourceSize int64) (array.CreateReques
 		Name: o.nameOn(a), SizeBytes: size, Description: o.class.Description, Parameters: o.class.BackendParameters(traits),
 		Labels: array.Labels{
 			Cluster: o.fleet.Cluster(), RequestName: o.name, RequestDigest: o.digest,
-			ClaimNamespace: o.class.ClaimNamespace, ClaimName: o.class.ClaimName,
+			ClaimNamespace: o.class.ClaimNamespace, ClaimName: o.class.ClaimName, Usage: o.usage.Encode(),
 		},
 	}
 	switch {

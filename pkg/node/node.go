@@ -28,7 +28,9 @@ type Config struct {
 	Name string
 	// Initiator is the iSCSI name to log in with; empty takes the host's own.
 	Initiator string
-	Topology  map[string]string
+	// InstanceID is the machine's name on a cloud that grants volumes to instances.
+	InstanceID string
+	Topology   map[string]string
 	// MaxVolumes is the most volumes that Kubernetes should attach here; 0 is no limit.
 	MaxVolumes int64
 	StateDir   string
@@ -86,7 +88,7 @@ func New(config Config) (*Service, error) {
 }
 
 func (s *Service) id() string {
-	return ids.NodeID(array.Host{Name: s.config.Name, IQN: s.config.Initiator})
+	return ids.NodeID(array.Host{Name: s.config.Name, IQN: s.config.Initiator, InstanceID: s.config.InstanceID})
 }
 
 func (s *Service) transport(v attach.Volume) attach.Transport {

@@ -20,8 +20,9 @@ const (
 
 // Info identifies an agent.
 type Info struct {
-	Serial  string `json:"serial"`
-	Version string `json:"version"`
+	Serial  string   `json:"serial"`
+	Version string   `json:"version"`
+	Portals []string `json:"portals,omitempty"`
 }
 
 // Labels converts to and from array.Labels.
@@ -31,6 +32,7 @@ type Labels struct {
 	RequestDigest  string `json:"requestDigest,omitempty"`
 	ClaimNamespace string `json:"claimNamespace,omitempty"`
 	ClaimName      string `json:"claimName,omitempty"`
+	Usage          string `json:"usage,omitempty"`
 }
 
 // Volume is a volume with its grants.
@@ -59,6 +61,18 @@ type CreateVolume struct {
 	Labels         Labels `json:"labels"`
 	SourceVolume   string `json:"sourceVolume,omitempty"`
 	SourceSnapshot string `json:"sourceSnapshot,omitempty"`
+}
+
+// Connections lists those of a volume's initiators that are logged in.
+type Connections struct {
+	Initiators []string `json:"initiators"`
+}
+
+// Transfer asks for a volume to get new labels, and so a new owner.
+type Transfer struct {
+	Labels Labels `json:"labels"`
+	// RevokeIdle allows ending the grants of initiators that are not logged in.
+	RevokeIdle bool `json:"revokeIdle,omitempty"`
 }
 
 // Expand asks for a volume to be at least this large.

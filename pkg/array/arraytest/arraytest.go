@@ -44,6 +44,18 @@ type Options struct {
 	OpenDisk func(t *testing.T, host array.Host, attachment array.Attachment) Disk
 	// LaxGrants tells that the array cannot refuse a second grant beside one that is not shared.
 	LaxGrants bool
+	// UniformSharing tells that the array cannot share a volume between a writer and a reader.
+	UniformSharing bool
+	// OneWayCHAP tells that the array has no mutual CHAP, and must refuse it.
+	OneWayCHAP bool
+	// OwnCHAP tells that the array chooses the credentials itself, and must refuse the user's.
+	OwnCHAP bool
+	// Overcommits tells that the array takes a thin volume that is larger than the space it reports.
+	Overcommits bool
+	// InstanceID returns the ID of a machine that the array knows, on a cloud: the same for the same name.
+	InstanceID func(nodeName string) string
+	// Import turns on the cases about volumes that Lunar did not make.
+	Import *ImportOptions
 }
 
 // Disk is an attached volume.
@@ -76,6 +88,12 @@ func Run(t *testing.T, a array.Array, options Options) {
 	}
 	if a, ok := a.(array.GroupSnapshotter); ok {
 		t.Run("GroupSnapshots", func(t *testing.T) { s.testGroupSnapshots(t, a) })
+	}
+	if a, ok := a.(array.Describer); ok {
+		t.Run("Describe", func(t *testing.T) { testDescribe(t, a) })
+	}
+	if a, ok := a.(array.Importer); ok {
+		t.Run("Import", func(t *testing.T) { s.testImport(t, a) })
 	}
 }
 

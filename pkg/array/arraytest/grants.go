@@ -19,7 +19,11 @@ const probeSize = 4096
 
 func (s *suite) host(what string) array.Host {
 	name := "node-" + s.run + "-" + what
-	return array.Host{Name: name, IQN: "iqn.2001-04.com.example:" + name, InstanceID: "instance-" + s.run + "-" + what}
+	host := array.Host{Name: name, IQN: "iqn.2001-04.com.example:" + name, InstanceID: "instance-" + s.run + "-" + what}
+	if s.InstanceID != nil {
+		host.InstanceID = s.InstanceID(name)
+	}
+	return host
 }
 
 func (s *suite) exclusive(what string) array.GrantRequest {
@@ -114,7 +118,7 @@ func (s *suite) testTwoVolumes(t *testing.T, volumes ...array.Volume) {
 }
 
 func (s *suite) testShared(t *testing.T, volume array.Volume) {
-	writer, reader := array.Grant{Host: s.host("a"), Shared: true}, array.Grant{Host: s.host("b"), Shared: true, ReadOnly: true}
+	writer, reader := array.Grant{Host: s.host("a"), Shared: true}, array.Grant{Host: s.host("b"), Shared: true, ReadOnly: !s.UniformSharing}
 	a, b := s.grant(t, volume, array.GrantRequest{Grant: writer}), s.grant(t, volume, array.GrantRequest{Grant: reader})
 	assert.Equal(t, a.WWID, b.WWID)
 	if !s.LaxGrants {
@@ -129,11 +133,28 @@ func (s *suite) testShared(t *testing.T, volume array.Volume) {
 func (s *suite) testCHAP(t *testing.T, volume array.Volume) {
 	req := s.exclusive("chap")
 	req.CHAP = array.CHAP{User: "user-" + s.run, Password: "first-" + s.run, MutualUser: "target-" + s.run, MutualPassword: "mutual-" + s.run}
+	if s.OneWayCHAP || s.OwnCHAP {
+		s.checkGrantRefused(t, volume, req)
+		req.CHAP.MutualUser, req.CHAP.MutualPassword = "", ""
+	}
+	if s.OwnCHAP {
+		s.checkGrantRefused(t, volume, req)
+		assert.NotEmpty(t, s.grant(t, volume, s.exclusive("chap")).CHAP.Password)
+		return
+	}
 	attachment := s.grant(t, volume, req)
 	assert.NotEqual(t, req.CHAP.Password, attachment.CHAP.Password, "the user's secret must stay out of the publish context")
 	req.CHAP.Password = "second-" + s.run
 	assert.Equal(t, attachment, s.grant(t, volume, req), "a new password must leave the grant in place")
 	s.checkHost(t, req.Host, array.HostState{Grants: 1, Name: req.Host.Name, CHAPUser: req.CHAP.User, MutualCHAPUser: req.CHAP.MutualUser})
+}
+
+// checkGrantRefused expects an array to refuse credentials that it cannot honour, rather than ignore them.
+func (s *suite) checkGrantRefused(t *testing.T, volume array.Volume, req array.GrantRequest) {
+	t.Helper()
+	_, err := s.Grant(t.Context(), volume.Handle, req)
+	assert.True(t, errors.Is(err, array.ErrInvalid) || errors.Is(err, array.ErrUnsupported), "the error is: %v", err)
+	s.checkGrants(t, volume)
 }
 
 func (s *suite) testRacingHosts(t *testing.T, volume array.Volume) {

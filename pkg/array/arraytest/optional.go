@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lunar-csi/lunar/internal/csiargs"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
@@ -36,7 +37,7 @@ func (s *suite) testCapacity(t *testing.T, a array.CapacityReporter) {
 
 	req := s.request("huge")
 	req.SizeBytes = roundUp(2*capacity.AvailableBytes+s.size, s.traits.SizeUnit)
-	if s.traits.MaxSize == 0 || req.SizeBytes <= s.traits.MaxSize {
+	if !s.Overcommits && (s.traits.MaxSize == 0 || req.SizeBytes <= s.traits.MaxSize) {
 		s.checkRefused(t, req, array.ErrNoSpace)
 	}
 }
@@ -49,6 +50,15 @@ func (s *suite) checkRefused(t *testing.T, req array.CreateRequest, kind error) 
 	assert.ErrorIs(t, err, kind)
 	_, err = s.Find(t.Context(), req.Name)
 	assert.ErrorIs(t, err, array.ErrNotFound, "a refused create must leave nothing")
+}
+
+func testDescribe(t *testing.T, a array.Describer) {
+	description, err := a.Describe(t.Context())
+	require.NoError(t, err)
+	assert.NotEmpty(t, description.Product)
+	for _, portal := range description.Portals {
+		assert.NoError(t, csiargs.CheckPortal(portal))
+	}
 }
 
 func testHealth(t *testing.T, a array.HealthReporter, volume array.Volume) {
