@@ -1,0 +1,196 @@
+package nimblesim
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/url"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// reader reads one kind of object.
+type reader struct {
+	// blank has the fields that a filter may name.
+	blank row
+	// rows returns the stored fields of every object.
+	rows func() []row
+	// full adds the fields that are worked out at each read.
+	full func(id string) (row, error)
+}
+
+func reads[S any, T interface {
+	*S
+	stored
+}](t *table[T], show func(T, row) error) reader {
+	return reader{
+		blank: rowOf(new(S)),
+		rows: func() (rows []row) {
+			for _, item := range *t {
+				rows = append(rows, rowOf(item))
+			}
+			return rows
+		},
+		full: func(id string) (row, error) {
+			item, err := lookUp(*t, "id", id)
+			if err != nil {
+				return nil, err
+			}
+			r := rowOf(item)
+			if show != nil {
+				err = show(item, r)
+			}
+			return r, err
+		},
+	}
+}
+
+func rowOf(pointer any) row {
+	r := row{}
+	addFields(r, reflect.ValueOf(pointer).Elem())
+	return r
+}
+
+func addFields(r row, value reflect.Value) {
+	for i := range value.NumField() {
+		if field := value.Type().Field(i); field.Anonymous {
+			addFields(r, value.Field(i))
+		} else if field.IsExported() {
+			r[field.Tag.Get("json")] = value.Field(i).Interface()
+		}
+	}
+}
+
+func (s reader) one(id string, query url.Values) (row, error) {
+	for key := range query {
+		if key != "fields" {
+			return nil, unexpectedParameter(key)
+		}
+	}
+	r, err := s.fields(id, query.Get("fields"))
+	return row{"data": r}, err
+}
+
+func (s reader) fields(id, wanted string) (row, error) {
+	r, err := s.full(id)
+	if err != nil || wanted == "" {
+		return r, err
+	}
+	picked := row{}
+	for field := range strings.SplitSeq(wanted, ",") {
+		value, known := r[field]
+		if !known {
+			return nil, invalidParameter("fields")
+		}
+		picked[field] = value
+	}
+	return picked, nil
+}
+
+func unexpectedParameter(key string) error {
+	return badRequest("SM_unexpected_query_param", "Unexpected query parameter "+key+".")
+}
+
+func invalidParameter(key string) error {
+	return badRequest("SM_invalid_query_param", "Invalid query parameter "+key+".")
+}
+
+func (a *Array) list(s reader, r request) (row, error) {
+	fields := r.query.Get("fields")
+	if r.item == "" && fields != "" {
+		return nil, unexpectedParameter("fields")
+	} else if r.item == "" {
+		fields = "id,name"
+	}
+	if r.set == "snapshots" && !slices.ContainsFunc([]string{"vol_id", "vol_name", "id"}, r.query.Has) {
+		return nil, missing("vol_id")
+	}
+	rows, err := a.matching(s, r.query)
+	if err != nil {
+		return nil, err
+	}
+	start, end, err := a.window(r.query, len(rows))
+	if err != nil {
+		return nil, err
+	}
+	data := []row{}
+	for _, summary := range rows[start:end] {
+		full, err := s.fields(fmt.Sprint(summary["id"]), fields)
+		if err != nil {
+			return nil, err
+		}
+		data = append(data, full)
+	}
+	if len(data) == 0 && a.habits.NullLists {
+		data = nil
+	}
+	return row{"startRow": start, "endRow": end, "totalRows": len(rows), "data": data}, nil
+}
+
+func (a *Array) matching(s reader, query url.Values) ([]row, error) {
+	filters := maps.Clone(query)
+	for _, key := range []string{"fields", "sortBy", "startRow", "endRow", "pageSize"} {
+		delete(filters, key)
+	}
+	rows := s.rows()
+	for key := range filters {
+		if value, known := s.blank[key]; !known || reflect.TypeOf(value).Kind() == reflect.Slice {
+			return nil, unexpectedParameter(key)
+		}
+		// HPE's own SDK keeps these characters out of a URL's filters.
+		wanted := filters.Get(key)
+		if strings.ContainsAny(wanted, " <>:=&") {
+			return nil, invalidParameter(key)
+		}
+		rows = slices.DeleteFunc(rows, func(r row) bool {
+			if key == "name" {
+				return !a.sameName(fmt.Sprint(r[key]), wanted)
+			}
+			return fmt.Sprint(r[key]) != wanted
+		})
+	}
+	if !query.Has("sortBy") {
+		return rows, nil
+	}
+	key, descending := strings.CutPrefix(query.Get("sortBy"), "-")
+	if _, text := s.blank[key].(string); !text {
+		return nil, invalidParameter("sortBy")
+	}
+	slices.SortStableFunc(rows, func(x, y row) int { return cmp.Compare(fmt.Sprint(x[key]), fmt.Sprint(y[key])) })
+	if descending {
+		slices.Reverse(rows)
+	}
+	return rows, nil
+}
+
+func (a *Array) sameName(x, y string) bool {
+	return x == y || a.on(NamesIgnoreCase) && strings.EqualFold(x, y)
+}
+
+func (a *Array) window(query url.Values, total int) (start, end int, err error) {
+	longest := either(a, LowLimits, 1000, 100)
+	end, size := total, longest
+	for key, number := range map[string]*int{"startRow": &start, "endRow": &end, "pageSize": &size} {
+		if !query.Has(key) {
+			continue
+		}
+		if *number, err = strconv.Atoi(query.Get(key)); err != nil || *number < 0 {
+			return 0, 0, invalidParameter(key)
+		}
+	}
+	switch {
+	case size > longest:
+		err = badRequest("SM_too_large_page_size", "The page is too large.")
+	case start > 0 && start >= total:
+		err = badRequest("SM_start_row_beyond_total_rows", "The start is beyond the last row.")
+	case start > end:
+		err = badRequest("SM_start_row_beyond_end_row", "The start is beyond the end.")
+	case end > total:
+		err = badRequest("SM_end_row_beyond_total_rows", "The end is beyond the last row.")
+	case a.habits.ShortPages:
+		size = min(size, 2)
+	}
+	return start, min(end, start+size), err
+}
