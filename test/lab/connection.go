@@ -133,6 +133,11 @@ func (vm *VM) DialContext(ctx context.Context, network, address string) (net.Con
 	return conn, nil
 }
 
+// Listen accepts connections to a TCP address of the guest's loopback, until the guest reboots.
+func (vm *VM) Listen(ctx context.Context, address string) (net.Listener, error) {
+	return openChannel(ctx, vm, func(client *ssh.Client) (net.Listener, error) { return client.Listen("tcp", address) })
+}
+
 // Forward serves a guest's socket as the Unix socket hostPath, across restarts and reboots,
 // until the result is closed.
 func (vm *VM) Forward(hostPath, network, address string) (io.Closer, error) {

@@ -2,6 +2,7 @@ package sanity
 
 import (
 	"cmp"
+	"slices"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -39,13 +40,13 @@ var (
 )
 
 const (
-	// passingSpecs counts one access type's, with the attach limit on.
-	passingSpecs    = 101
+	// passingSpecs counts one access type's, with the attach limit off.
+	passingSpecs    = 100
 	attachLimitSpec = "skipped: Controller Service [Controller Server] ControllerPublishVolume " +
 		"should fail when publishing more volumes than the node max attach limit"
 )
 
-func checkCapabilities(t *testing.T, config sanity.TestConfig) {
+func checkCapabilities(t *testing.T, config sanity.TestConfig, lacks []string) {
 	node, err := utils.Connect(config.Address, config.DialOptions...)
 	require.NoError(t, err)
 	defer node.Close()
@@ -55,7 +56,7 @@ func checkCapabilities(t *testing.T, config sanity.TestConfig) {
 
 	plugin, err := csi.NewIdentityClient(controller).GetPluginCapabilities(t.Context(), &csi.GetPluginCapabilitiesRequest{})
 	require.NoError(t, err)
-	checkNames(t, pluginCapabilities, plugin.GetCapabilities(), func(c *csi.PluginCapability) string {
+	checkNames(t, pluginCapabilities, lacks, plugin.GetCapabilities(), func(c *csi.PluginCapability) string {
 		if c.GetService() != nil {
 			return c.GetService().GetType().String()
 		}
@@ -64,25 +65,26 @@ func checkCapabilities(t *testing.T, config sanity.TestConfig) {
 
 	ofController, err := csi.NewControllerClient(controller).ControllerGetCapabilities(t.Context(), &csi.ControllerGetCapabilitiesRequest{})
 	require.NoError(t, err)
-	checkNames(t, controllerCapabilities, ofController.GetCapabilities(),
+	checkNames(t, controllerCapabilities, lacks, ofController.GetCapabilities(),
 		func(c *csi.ControllerServiceCapability) string { return c.GetRpc().GetType().String() })
 
 	ofGroups, err := csi.NewGroupControllerClient(controller).GroupControllerGetCapabilities(t.Context(), &csi.GroupControllerGetCapabilitiesRequest{})
 	require.NoError(t, err)
-	checkNames(t, groupCapabilities, ofGroups.GetCapabilities(),
+	checkNames(t, groupCapabilities, lacks, ofGroups.GetCapabilities(),
 		func(c *csi.GroupControllerServiceCapability) string { return c.GetRpc().GetType().String() })
 
 	ofNode, err := csi.NewNodeClient(node).NodeGetCapabilities(t.Context(), &csi.NodeGetCapabilitiesRequest{})
 	require.NoError(t, err)
-	checkNames(t, nodeCapabilities, ofNode.GetCapabilities(),
+	checkNames(t, nodeCapabilities, lacks, ofNode.GetCapabilities(),
 		func(c *csi.NodeServiceCapability) string { return c.GetRpc().GetType().String() })
 }
 
-func checkNames[T any](t *testing.T, want []string, capabilities []T, name func(T) string) {
+func checkNames[T any](t *testing.T, all, lacks []string, capabilities []T, name func(T) string) {
 	t.Helper()
 	var got []string
 	for _, capability := range capabilities {
 		got = append(got, name(capability))
 	}
+	want := slices.DeleteFunc(slices.Clone(all), func(name string) bool { return slices.Contains(lacks, name) })
 	assert.ElementsMatch(t, want, got)
 }

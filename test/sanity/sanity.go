@@ -1,10 +1,9 @@
 // Package sanity runs csi-sanity against Lunar, for mount and for block, and pins what the driver
-// advertises and what the suite skips. Its own test uses the mock; the lab uses it over real iSCSI.
+// advertises and what the suite skips. Its own test uses the mock, each back end's its simulator, and the lab real iSCSI.
 package sanity
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -14,10 +13,6 @@ import (
 	"github.com/onsi/gomega"
 	"github.com/stretchr/testify/assert"
 )
-
-// ArrayLUNs is how many volumes the agent and the mock grant to one node. Kubernetes, not the controller,
-// enforces a lower --max-volumes, so TestNodeVolumeAttachLimit needs a node that advertises this number.
-const ArrayLUNs = 1023
 
 // volumeSize is above the 300 MiB that XFS needs.
 const volumeSize = 320 << 20
@@ -32,39 +27,58 @@ func Config(address string) sanity.TestConfig {
 	return config
 }
 
-// Run checks the capabilities, then runs the suite for both access types. Ginkgo allows one call per process.
+// Run checks the capabilities of a driver with a linux or mock array, then runs the suite for both access
+// types. Ginkgo allows one call per process.
 func Run(t *testing.T, config sanity.TestConfig) {
-	checkCapabilities(t, config)
+	run(t, suite{name: "lunar", config: config, passing: passingSpecs, skipped: skippedSpecs})
+}
 
-	mount, block := config, config
-	mount.TestVolumeAccessType, block.TestVolumeAccessType = "mount", "block"
+// suite is one driver to test, and what is expected of it.
+type suite struct {
+	name    string
+	config  sanity.TestConfig
+	lacks   []string
+	passing int
+	// skipped is checked unless it is nil.
+	skipped []string
+}
+
+// forEachAccessType splits a suite in two.
+func (s suite) forEachAccessType() []*suite {
+	mount, block := s, s
+	mount.name, mount.config.TestVolumeAccessType = s.name+" mount", "mount"
+	block.name, block.config.TestVolumeAccessType = s.name+" block", "block"
 	// The attach limit's spec is slow and never reaches the node, so once is enough.
-	block.TestNodeVolumeAttachLimit = false
-	configs := []*sanity.TestConfig{&mount, &block}
-	for _, config := range configs {
-		ginkgo.Describe(config.TestVolumeAccessType, func() { t.Cleanup(sanity.GinkgoTest(config).Finalize) })
+	block.config.TestNodeVolumeAttachLimit = false
+	return []*suite{&mount, &block}
+}
+
+func run(t *testing.T, drivers ...suite) {
+	var suites []*suite
+	for _, s := range drivers {
+		checkCapabilities(t, s.config, s.lacks)
+		suites = append(suites, s.forEachAccessType()...)
+	}
+	for _, s := range suites {
+		ginkgo.Describe(s.name, func() { t.Cleanup(sanity.GinkgoTest(&s.config).Finalize) })
 	}
 	var report ginkgo.Report
 	ginkgo.ReportAfterSuite("keep the report", func(r ginkgo.Report) { report = r })
 	gomega.RegisterFailHandler(ginkgo.Fail)
-	suite, reporter := ginkgo.GinkgoConfiguration()
+	settings, reporter := ginkgo.GinkgoConfiguration()
 	reporter.NoColor, reporter.SilenceSkips = true, true
-	ginkgo.RunSpecs(t, "csi-sanity", suite, reporter)
+	ginkgo.RunSpecs(t, "csi-sanity", settings, reporter)
 
-	for _, config := range configs {
-		wantPassed, wantSkipped := passingSpecs, skippedSpecs
-		if !config.TestNodeVolumeAttachLimit {
-			wantPassed, wantSkipped = passingSpecs-1, append([]string{attachLimitSpec}, skippedSpecs...)
-		}
-		passed, skipped := outcome(report, config.TestVolumeAccessType)
-		assert.ElementsMatch(t, wantSkipped, skipped, "the specs skipped for %s", config.TestVolumeAccessType)
-		assert.Equal(t, wantPassed, passed, "the specs passed for %s", config.TestVolumeAccessType)
+	for _, s := range suites {
+		s.checkOutcome(t, report)
 	}
 }
 
-func outcome(report ginkgo.Report, accessType string) (passed int, skipped []string) {
+func (s *suite) checkOutcome(t *testing.T, report ginkgo.Report) {
+	var passed int
+	var skipped []string
 	for _, spec := range report.SpecReports.WithLeafNodeType(types.NodeTypeIt) {
-		name, ok := strings.CutPrefix(spec.FullText(), accessType+" ")
+		name, ok := strings.CutPrefix(spec.FullText(), s.name+" ")
 		switch {
 		case ok && spec.State == types.SpecStatePassed:
 			passed++
@@ -72,6 +86,12 @@ func outcome(report ginkgo.Report, accessType string) (passed int, skipped []str
 			skipped = append(skipped, fmt.Sprintf("%s: %s", spec.State, name))
 		}
 	}
-	slices.Sort(skipped)
-	return passed, skipped
+	wantPassed, wantSkipped := s.passing+1, s.skipped
+	if !s.config.TestNodeVolumeAttachLimit {
+		wantPassed, wantSkipped = s.passing, append([]string{attachLimitSpec}, s.skipped...)
+	}
+	if s.skipped != nil {
+		assert.ElementsMatch(t, wantSkipped, skipped, "the specs skipped for %s", s.name)
+	}
+	assert.Equal(t, wantPassed, passed, "the specs passed for %s, which skipped:\n%s", s.name, strings.Join(skipped, "\n"))
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"path"
@@ -115,6 +114,12 @@ func (a *Agent) setUp(ctx context.Context) error {
 	return err
 }
 
+// Config returns the agent's entry for a controller on the host.
+func (a *Agent) Config() ArrayConfig {
+	entry := fmt.Sprintf("{name: %s, type: linux, endpoint: %q, caFile: %q, tokenFile: %q}", a.Name, a.Endpoint, a.CAFile, a.TokenFile)
+	return ArrayConfig{Name: a.Name, YAML: entry}
+}
+
 // AwaitReady waits until the agent accepts connections, which it does once its exports are restored.
 func (a *Agent) AwaitReady(ctx context.Context) error {
 	return poll(ctx, func(ctx context.Context) error {
@@ -161,7 +166,7 @@ func (a *Agent) Backend(t testing.TB, cluster string) array.Array {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
-	go a.relay(listener)
+	go relay(listener, copyAll, a.dial)
 
 	settings := fmt.Sprintf(`{"endpoint": "https://%s", "caFile": %q, "tokenFile": %q}`, listener.Addr(), a.CAFile, a.TokenFile)
 	backend, err := linux.New(array.Options{
@@ -169,20 +174,4 @@ func (a *Agent) Backend(t testing.TB, cluster string) array.Array {
 	})
 	require.NoError(t, err)
 	return backend
-}
-
-func (a *Agent) relay(listener net.Listener) {
-	for {
-		near, err := listener.Accept()
-		if err != nil {
-			return
-		}
-		go func() {
-			defer near.Close()
-			if far, err := a.dial(context.Background()); err == nil {
-				go func() { _, _ = io.Copy(far, near); _ = far.Close() }()
-				_, _ = io.Copy(near, far)
-			}
-		}()
-	}
 }

@@ -5,11 +5,11 @@ package rig
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -47,10 +47,10 @@ type Driver struct {
 	// ControllerSocket is on the host.
 	ControllerSocket string
 
-	firstArray string
-	dir        string
-	argv       []string
-	closers    []io.Closer
+	arrays  []ArrayConfig
+	dir     string
+	argv    []string
+	closers []io.Closer
 }
 
 // Node is the node plugin of one machine.
@@ -63,13 +63,26 @@ type Node struct {
 	Socket string
 }
 
-// Start runs the driver against these agents.
-func Start(ctx context.Context, l *lab.Lab, agents ...*Agent) (d *Driver, err error) {
-	d = &Driver{Lab: l, firstArray: agents[0].Name}
+// ArrayConfig is one entry of the controller's arrays.
+type ArrayConfig struct {
+	Name string
+	// YAML is the whole entry, in flow style: {name: a, type: linux, ...}.
+	YAML string
+}
+
+// Setup says what a driver is started with.
+type Setup struct {
+	// Arrays holds at least one array. Claims that name none go to the first.
+	Arrays []ArrayConfig
+}
+
+// StartWith runs the driver.
+func StartWith(ctx context.Context, l *lab.Lab, setup Setup) (d *Driver, err error) {
+	d = &Driver{Lab: l, arrays: setup.Arrays}
 	if d.dir, err = os.MkdirTemp("", "lunar-rig"); err != nil {
 		return nil, err
 	}
-	if err := d.startController(ctx, agents); err != nil {
+	if err := d.startController(ctx); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	if d.Node1, err = d.connect(l.Node1); err == nil {
@@ -91,28 +104,51 @@ func Start(ctx context.Context, l *lab.Lab, agents ...*Agent) (d *Driver, err er
 // Nodes returns both nodes.
 func (d *Driver) Nodes() []*Node { return []*Node{d.Node1, d.Node2} }
 
-func (d *Driver) startController(ctx context.Context, agents []*Agent) error {
+func (d *Driver) startController(ctx context.Context) error {
 	binary, err := lab.Build(ctx, "./cmd/csi-driver")
 	if err != nil {
 		return err
 	}
-	config := "cluster: " + Cluster + "\narrays:\n"
-	for _, agent := range agents {
-		config += fmt.Sprintf("  - {name: %s, type: linux, endpoint: %q, caFile: %q, tokenFile: %q}\n",
-			agent.Name, agent.Endpoint, agent.CAFile, agent.TokenFile)
-	}
-	configFile := filepath.Join(d.dir, "config.yaml")
-	if err := os.WriteFile(configFile, []byte(config), 0o600); err != nil {
+	if err := d.writeConfig(d.arrays); err != nil {
 		return err
 	}
 	d.ControllerSocket = filepath.Join(d.dir, "controller.sock")
-	d.argv = []string{binary, "serve", "--role", "controller", "--endpoint", "unix://" + d.ControllerSocket, "--config", configFile, "-v", "5"}
+	d.argv = []string{binary, "serve", "--role", "controller", "--endpoint", "unix://" + d.ControllerSocket, "--config", d.ConfigFile(), "-v", "5"}
 	conn, err := d.dial(d.ControllerSocket)
 	if err != nil {
 		return err
 	}
 	d.Controller, d.Groups = csi.NewControllerClient(conn), csi.NewGroupControllerClient(conn)
 	return d.RestartController(ctx)
+}
+
+// ConfigFile is the controller's, on the host.
+func (d *Driver) ConfigFile() string { return filepath.Join(d.dir, "config.yaml") }
+
+func (d *Driver) writeConfig(arrays []ArrayConfig) error {
+	config := "cluster: " + Cluster + "\narrays:\n"
+	for _, a := range arrays {
+		config += "  - " + a.YAML + "\n"
+	}
+	return os.WriteFile(d.ConfigFile(), []byte(config), 0o600)
+}
+
+// UseArrays gives the controller more arrays for the length of one test, at whose end they must be empty.
+func (d *Driver) UseArrays(t testing.TB, more ...ArrayConfig) {
+	t.Helper()
+	use := func(arrays []ArrayConfig) {
+		require.NoError(t, d.writeConfig(arrays))
+		require.NoError(t, d.RestartController(context.Background()))
+	}
+	t.Cleanup(func() {
+		defer use(d.arrays)
+		if t.Failed() {
+			t.Log("the controller's log:\n" + d.ControllerLog(t))
+			return
+		}
+		d.RequireClean(t)
+	})
+	use(slices.Concat(d.arrays, more))
 }
 
 // RestartController kills the controller, starts it again and waits until it answers.

@@ -59,7 +59,7 @@ func (s *Suite) run(ctx context.Context, m *testing.M) (code int, err error) {
 	if s.Files, err = StartAgent(ctx, l, AgentSpec{Name: "files", Port: 8442, Portals: portals}); err != nil {
 		return 0, err
 	}
-	if s.Driver, err = Start(ctx, l, s.Thin, s.Files); err != nil {
+	if s.Driver, err = StartWith(ctx, l, Setup{Arrays: []ArrayConfig{s.Thin.Config(), s.Files.Config()}}); err != nil {
 		return 0, err
 	}
 	return m.Run(), s.Close()

@@ -56,11 +56,11 @@ type Volume struct {
 func (d *Driver) Create(t testing.TB, claim Claim) *Volume {
 	t.Helper()
 	if claim.Source == nil && claim.Parameters["array"] == "" {
-		parameters := map[string]string{"array": d.firstArray}
+		parameters := map[string]string{"array": d.arrays[0].Name}
 		maps.Copy(parameters, claim.Parameters)
 		claim.Parameters = parameters
 	}
-	v := &Volume{Claim: claim, Name: "pvc-" + strings.ToLower(rand.Text()[:8]), driver: d, grants: map[*Node]map[string]string{}}
+	v := d.newVolume(claim)
 	response, err := Call(d.Controller.CreateVolume, &csi.CreateVolumeRequest{
 		Name:                v.Name,
 		CapacityRange:       &csi.CapacityRange{RequiredBytes: cmp.Or(claim.SizeMiB, 64) * MiB},
@@ -70,6 +70,24 @@ func (d *Driver) Create(t testing.TB, claim Claim) *Volume {
 	})
 	require.NoError(t, err)
 	v.ID, v.Context = response.GetVolume().GetVolumeId(), response.GetVolume().GetVolumeContext()
+	v.deleteAtEnd(t)
+	return v
+}
+
+// Adopt is Create for a volume that exists, as after an import: it is never formatted.
+func (d *Driver) Adopt(t testing.TB, id string, claim Claim) *Volume {
+	v := d.newVolume(claim)
+	v.ID = id
+	v.deleteAtEnd(t)
+	return v
+}
+
+func (d *Driver) newVolume(claim Claim) *Volume {
+	return &Volume{Claim: claim, Name: "pvc-" + strings.ToLower(rand.Text()[:8]), driver: d, grants: map[*Node]map[string]string{}}
+}
+
+func (v *Volume) deleteAtEnd(t testing.TB) {
+	d := v.driver
 	t.Cleanup(func() {
 		for _, node := range d.Nodes() {
 			if v.PublishContext(node) != nil {
@@ -79,7 +97,6 @@ func (d *Driver) Create(t testing.TB, claim Claim) *Volume {
 		_, err := Retry(context.Background(), Bind(d.Controller.DeleteVolume, &csi.DeleteVolumeRequest{VolumeId: v.ID}))
 		require.NoError(t, err)
 	})
-	return v
 }
 
 // Handle returns the array's own name for the volume.
