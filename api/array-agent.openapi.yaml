@@ -115,6 +115,31 @@ paths:
       responses:
         "204": {description: Success}
         default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{handle}/connections:
+    parameters:
+      - {$ref: "#/components/parameters/handle"}
+    get:
+      operationId: getConnections
+      summary: List the initiators that have a grant and are logged in
+      responses:
+        "200":
+          description: Success
+          content: {application/json: {schema: {$ref: "#/components/schemas/Connections"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{handle}/transfer:
+    parameters:
+      - {$ref: "#/components/parameters/handle"}
+    post:
+      operationId: transferVolume
+      summary: Replace the labels of a volume that has no grant, or only idle ones that may be revoked
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Transfer"}}}
+      responses:
+        "200":
+          description: Success
+          content: {application/json: {schema: {$ref: "#/components/schemas/Volume"}}}
+        default: {$ref: "#/components/responses/Error"}
   /v1/volumes/{handle}/expand:
     parameters:
       - {$ref: "#/components/parameters/handle"}
@@ -294,6 +319,7 @@ components:
       properties:
         serial: {type: string}
         version: {type: string}
+        portals: {type: array, items: {type: string}}
     Capacity:
       type: object
       required: [availableBytes, totalBytes, usedBytes]
@@ -329,6 +355,7 @@ components:
         requestDigest: {$ref: "#/components/schemas/Text"}
         claimNamespace: {$ref: "#/components/schemas/Text"}
         claimName: {$ref: "#/components/schemas/Text"}
+        usage: {$ref: "#/components/schemas/Text"}
     Volume:
       type: object
       required: [handle, name, sizeBytes, labels]
@@ -363,6 +390,17 @@ components:
       properties:
         description: {$ref: "#/components/schemas/Text"}
         deletionProtection: {type: boolean}
+    Connections:
+      type: object
+      required: [initiators]
+      properties:
+        initiators: {type: array, items: {type: string}}
+    Transfer:
+      type: object
+      required: [labels]
+      properties:
+        labels: {$ref: "#/components/schemas/Labels"}
+        revokeIdle: {type: boolean}
     Expand:
       type: object
       required: [sizeBytes]

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 
@@ -190,4 +191,5 @@ func (t *fakeTarget) Exported(e Export) bool {
 }
 
 func (*fakeTarget) Locate(e Export) wire.Attachment { return wire.Attachment{File: e.Path} }
+func (*fakeTarget) LoggedIn(iqn string) bool        { return strings.HasSuffix(iqn, ":connected") }
 func (*fakeTarget) Health() []wire.Finding          { return nil }

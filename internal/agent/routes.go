@@ -29,6 +29,8 @@ func (a *Agent) endpoints() map[string]endpoint {
 		"DELETE /v1/volumes/{handle}":              deletes(a.deleteVolume),
 		"POST /v1/volumes/{handle}/expand":         changes(a.expandVolume),
 		"GET /v1/volumes/{handle}/health":          reads("handle", a.volumeHealth),
+		"GET /v1/volumes/{handle}/connections":     reads("handle", a.connections),
+		"POST /v1/volumes/{handle}/transfer":       changes(a.transferVolume),
 		"POST /v1/volumes/{handle}/grants":         changes(a.grant),
 		"DELETE /v1/volumes/{handle}/grants/{iqn}": a.serveRevoke,
 
@@ -83,7 +85,7 @@ func deletes(remove func(context.Context, string) error) endpoint {
 }
 
 func (a *Agent) info(context.Context, string) (wire.Info, error) {
-	return wire.Info{Serial: a.state.serial, Version: version.String()}, nil
+	return wire.Info{Serial: a.state.serial, Version: version.String(), Portals: a.target.Locate(Export{}).Portals}, nil
 }
 
 func (a *Agent) serveRevoke(r *http.Request) (any, error) {

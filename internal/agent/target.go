@@ -20,6 +20,8 @@ type Target interface {
 	Resize(export Export) error
 	// Exported reports whether the export is in place.
 	Exported(export Export) bool
+	// LoggedIn reports whether an initiator has a session now.
+	LoggedIn(iqn string) bool
 	// Locate tells how to reach an export: the target and portals, or the file.
 	Locate(export Export) wire.Attachment
 	// Health returns what is wrong with the target as a whole.

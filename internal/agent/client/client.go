@@ -27,6 +27,8 @@ var _ interface {
 	array.Cloner
 	array.GroupSnapshotter
 	array.HealthReporter
+	array.Describer
+	array.Importer
 } = (*Client)(nil)
 
 // New contacts nothing.
@@ -49,10 +51,19 @@ func (c *Client) Traits() array.Traits {
 	}
 }
 
+func (c *Client) info(ctx context.Context) (info wire.Info, err error) {
+	err = c.rest.Do(ctx, rest.Request{Method: http.MethodGet, Path: path("info"), Urgent: true}, &info)
+	return info, err
+}
+
 func (c *Client) Serial(ctx context.Context) (string, error) {
-	var info wire.Info
-	err := c.rest.Do(ctx, rest.Request{Method: http.MethodGet, Path: path("info"), Urgent: true}, &info)
+	info, err := c.info(ctx)
 	return info.Serial, err
+}
+
+func (c *Client) Describe(ctx context.Context) (array.Description, error) {
+	info, err := c.info(ctx)
+	return array.Description{Product: "array-agent", Version: info.Version, Portals: info.Portals}, err
 }
 
 func (c *Client) Capacity(ctx context.Context, _ map[string]string) (array.Capacity, error) {

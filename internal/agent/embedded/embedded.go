@@ -98,5 +98,6 @@ func (files) Export(agent.Export) error                          { return nil }
 func (files) Unexport(agent.Export) error                        { return nil }
 func (files) Resize(agent.Export) error                          { return nil }
 func (files) Exported(agent.Export) bool                         { return true }
+func (files) LoggedIn(string) bool                               { return false }
 func (files) Health() []wire.Finding                             { return nil }
 func (files) Locate(e agent.Export) wire.Attachment              { return wire.Attachment{File: e.Path} }

@@ -3,6 +3,7 @@ package lio
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/lunar-csi/lunar/internal/agent/wire"
 	"github.com/lunar-csi/lunar/pkg/array"
@@ -50,4 +51,8 @@ func (t *Target) Admit(iqn string, chap wire.CHAP) error {
 		}
 		return nil
 	})
+}
+
+func (t *Target) LoggedIn(iqn string) bool {
+	return strings.Contains(t.acl(iqn).at("info").read(), "Session State:")
 }

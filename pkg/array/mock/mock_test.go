@@ -1,6 +1,7 @@
 package mock_test
 
 import (
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -29,12 +30,22 @@ func open(t *testing.T, dir string) array.Array {
 
 func TestConformance(t *testing.T) {
 	const guard = "deletionProtection"
-	a := open(t, t.TempDir())
+	dir := t.TempDir()
+	a := open(t, dir)
 	other, err := mock.AsCluster(a, "other")
 	require.NoError(t, err)
 	arraytest.Run(t, a, arraytest.Options{
 		Cluster: "test", Other: other, BadModify: map[string]string{guard: "maybe"},
 		Protect: map[string]string{guard: "true"}, Unprotect: map[string]string{guard: "false"},
+		Import: &arraytest.ImportOptions{Make: func(t *testing.T, sizeBytes int64, text string) string {
+			volume, err := a.Create(t.Context(), array.CreateRequest{Name: "by-hand", SizeBytes: sizeBytes})
+			require.NoError(t, err)
+			file, err := os.OpenFile(filepath.Join(dir, "pool", volume.Handle+".img"), os.O_WRONLY, 0)
+			require.NoError(t, err)
+			_, err = file.WriteString(text)
+			require.NoError(t, errors.Join(err, file.Close()))
+			return volume.Name
+		}},
 	})
 }
 
