@@ -171,8 +171,12 @@ func (l *Live) build(config *Config, old *generation) (_ *generation, err error)
 			}
 		}
 		next.backends[entry.backendKey()], config.Arrays[i].understood = b, b.understood
+		topology, err := entry.topologyWith(b.Traits().Topology)
+		if err != nil {
+			return nil, err
+		}
 		members = append(members, fleet.Config{
-			Name: entry.Name, Backend: b.Array, Serial: entry.Serial, Topology: entry.Topology, PortalNetworks: entry.PortalNetworks,
+			Name: entry.Name, Backend: b.Array, Serial: entry.Serial, Topology: topology, PortalNetworks: entry.PortalNetworks,
 		})
 	}
 	if next.fleet, err = fleet.New(config.Cluster, members, old.fleet); err != nil {

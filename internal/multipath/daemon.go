@@ -32,26 +32,12 @@ func CheckDaemon() error {
 
 // tell sends multipathd one command that answers "ok".
 func tell(ctx context.Context, words ...string) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	conn, err := (&net.Dialer{}).DialContext(ctx, "unix", socketName)
-	if err != nil {
-		return errors.Join(ctx.Err(), ErrNoDaemon)
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-
 	command := strings.Join(words, " ")
-	reply, err := exchange(conn, command)
-	switch {
-	case ctx.Err() != nil:
-		return fmt.Errorf("multipathd did not answer %q: %w", command, ctx.Err())
-	case err != nil:
-		return fmt.Errorf("multipathd %s: %w", command, err)
-	case reply != "ok":
+	reply, err := ask(ctx, command)
+	if err == nil && reply != "ok" {
 		return fmt.Errorf("multipathd answered %q to %q", reply, command)
 	}
-	return nil
+	return err
 }
 
 // exchange frames each message as multipathd does: a size_t, then text that ends in NUL.

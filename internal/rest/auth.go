@@ -48,12 +48,12 @@ func (b bearer) credential(context.Context, *Client) (credential, error) {
 	return credential{header: "Authorization", value: "Bearer " + token, secrets: []string{token}}, nil
 }
 
-// BasicFiles uses HTTP basic authentication.
-func BasicFiles(userFile, passwordFile string) Auth {
-	return basic{accountFiles: accountFiles{credentialFile(userFile), credentialFile(passwordFile)}}
+// Basic uses HTTP basic authentication.
+func Basic(user, passwordFile string) Auth {
+	return basic{accountFile{user, credentialFile(passwordFile)}}
 }
 
-type basic struct{ accountFiles }
+type basic struct{ accountFile }
 
 func (basic) refused(credential, bool) bool { return false }
 
@@ -68,19 +68,20 @@ func (b basic) credential(context.Context, *Client) (credential, error) {
 
 type account struct{ user, password string }
 
-type accountFiles struct{ user, password *liveFile }
+type accountFile struct {
+	user     string
+	password *liveFile
+}
 
-func (f accountFiles) check() error {
+func (f accountFile) check() error {
 	_, err := f.read()
 	return err
 }
 
-func (f accountFiles) read() (a account, err error) {
-	if a.user, err = f.user.value(); err == nil {
-		a.password, err = f.password.value()
-	}
+func (f accountFile) read() (account, error) {
+	password, err := f.password.value()
 	if err != nil {
 		return account{}, array.Errorf(array.ErrDenied, "%w", err)
 	}
-	return a, nil
+	return account{f.user, password}, nil
 }

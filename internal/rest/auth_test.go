@@ -44,7 +44,7 @@ func TestCredentialFilesAreFollowed(t *testing.T) {
 		assert.Equal(t, "Bearer "+c[1], got)
 	}
 
-	client = newClient(t, Options{Auth: BasicFiles(writeFile(t, "", "a\n"), writeFile(t, "", "b\n"))}, record)
+	client = newClient(t, Options{Auth: Basic("a", writeFile(t, "", "b\n"))}, record)
 	require.NoError(t, client.Do(t.Context(), get, nil))
 	assert.Equal(t, "Basic YTpi", got)
 
@@ -101,7 +101,7 @@ func newLoginArray(t *testing.T, password string) *loginArray {
 		err = anonymous.Do(ctx, Request{Method: http.MethodPost, Path: []string{"tokens", password}}, &token)
 		return token, err
 	}
-	auth := Session(writeFile(t, "", "admin"), a.passwordFile, "X-Auth-Token", login)
+	auth := Session("admin", a.passwordFile, "X-Auth-Token", login)
 	a.Client = newClient(t, Options{Auth: auth}, func(w http.ResponseWriter, r *http.Request) {
 		time.Sleep(time.Second)
 		password, isLogin := strings.CutPrefix(r.URL.Path, "/tokens/")

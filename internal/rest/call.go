@@ -2,6 +2,7 @@ package rest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -81,7 +82,7 @@ func (c *call) sendAuthorized(ctx context.Context) error {
 		c.secrets = append(c.secrets, cred.secrets...)
 		status, body, err := c.exchange(ctx, cred)
 		if err != nil {
-			return array.Errorf(array.ErrUnavailable, "%s: %w%s", c.url.Host, err, hint(err))
+			return array.Errorf(array.ErrUnavailable, "%s: %w%s", c.url.Host, err, Hint(err))
 		}
 		if status != http.StatusUnauthorized || !auth.refused(cred, renewed) {
 			return c.decode(status, body)
@@ -100,7 +101,7 @@ func (c *call) exchange(ctx context.Context, cred credential) (status int, body 
 	if err != nil {
 		return 0, nil, err
 	}
-	req.Header.Set("Accept", "application/json")
+	req.Header.Set("Accept", cmp.Or(c.client.options.Accept, "application/json"))
 	req.Header.Set("User-Agent", "lunar/"+version.String())
 	if c.contentType != "" {
 		req.Header.Set("Content-Type", c.contentType)

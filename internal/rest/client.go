@@ -36,6 +36,8 @@ type Settings struct {
 // Options fit the client to one kind of array.
 type Options struct {
 	Auth Auth
+	// Accept replaces application/json, for an array that takes its API's version from this header.
+	Accept string
 	// Transport replaces the network. The endpoint may then be empty.
 	Transport http.RoundTripper
 	// DecodeError gives the error in a reply that is not 2xx, or nil if the body is not the array's own.
@@ -77,6 +79,16 @@ func New(settings Settings, options Options) (*Client, error) {
 	return &Client{base: base, options: options, slots: newSlots(cmp.Or(options.MaxConcurrent, defaultMaxConcurrent))}, nil
 }
 
+// Connect checks the settings, and returns the endpoint and the way to it, for a back end with a client of its own.
+func (s Settings) Connect() (*url.URL, http.RoundTripper, error) {
+	base, err := s.baseURL()
+	if err != nil {
+		return nil, nil, err
+	}
+	transport, err := newTransport(s)
+	return base, transport, err
+}
+
 // baseURL never quotes the endpoint, which may hold a password.
 func (s Settings) baseURL() (*url.URL, error) {
 	base, err := url.Parse(strings.TrimRight(strings.TrimSpace(s.Endpoint), "/"))
@@ -113,7 +125,7 @@ func (c *Client) Do(ctx context.Context, req Request, reply any) error {
 		return err
 	}
 	if err := call.sendWithRetries(ctx); err != nil {
-		return redact(fmt.Errorf("%s %s: %w", req.Method, call.url.EscapedPath(), err), call.secrets)
+		return Redact(fmt.Errorf("%s %s: %w", req.Method, call.url.EscapedPath(), err), call.secrets)
 	}
 	return nil
 }

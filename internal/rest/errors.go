@@ -45,15 +45,16 @@ func withKind(err error) error {
 	return array.Errorf(array.ErrUnavailable, "%w", err)
 }
 
-func hint(err error) string {
+// Hint returns advice to append to a failure to connect, or nothing.
+func Hint(err error) string {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return ": check caFile, and that the array's certificate names the endpoint's host"
 	}
 	return ""
 }
 
-// redact blanks secrets out of an error, as they are and as a body spells them, and bounds its length.
-func redact(err error, secrets []string) error {
+// Redact blanks secrets out of an error, as they are and as a body spells them, and bounds its length.
+func Redact(err error, secrets []string) error {
 	var spellings []string
 	for _, secret := range secrets {
 		if quoted, _ := json.Marshal(secret); secret != "" {

@@ -25,14 +25,14 @@ const (
 // A refused password is array.ErrDenied.
 type LoginFunc func(ctx context.Context, anonymous *Client, user, password string) (token string, err error)
 
-// Session logs in when first needed and sends the token in a header. When the token expires or the files
-// change, it logs in again, once for all callers.
-func Session(userFile, passwordFile, header string, login LoginFunc) Auth {
-	return &session{accountFiles: accountFiles{credentialFile(userFile), credentialFile(passwordFile)}, header: header, login: login}
+// Session logs in when first needed and sends the token in a header. When the token expires or the file
+// changes, it logs in again, once for all callers.
+func Session(user, passwordFile, header string, login LoginFunc) Auth {
+	return &session{accountFile: accountFile{user, credentialFile(passwordFile)}, header: header, login: login}
 }
 
 type session struct {
-	accountFiles
+	accountFile
 	header string
 	login  LoginFunc
 	flight singleflight.Group
@@ -104,7 +104,7 @@ func (s *session) logIn(ctx context.Context, client *Client, account account) (s
 	if errors.Is(err, array.ErrDenied) {
 		kind = array.ErrDenied
 	}
-	cause := redact(fmt.Errorf("log in with the password in %s: %w", s.password.path, err), []string{account.password})
+	cause := Redact(fmt.Errorf("log in with the password in %s: %w", s.password.path, err), []string{account.password})
 	return "", array.Errorf(kind, "%s", cause.Error())
 }
 

@@ -49,6 +49,8 @@ type Traits struct {
 	// Labels tells that the array stores [Labels] and each grant's whole [Host]. Without it, only
 	// Labels.Cluster is reported, and a grant has just the IQN or instance ID.
 	Labels bool
+	// Topology is where the array's volumes can be used, on clouds that fix it. Nodes report it from their [Instance].
+	Topology map[string]string
 	// Parameters are the StorageClass keys that are this back end's own.
 	Parameters []string
 	// MutableParameters are the keys that [Modifier.Modify] takes.
