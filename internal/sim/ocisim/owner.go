@@ -1,0 +1,122 @@
+package ocisim
+
+import (
+	"crypto/md5"
+	"crypto/rsa"
+	"crypto/x509"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+)
+
+// AddKey uploads an API key for [User].
+func (s *Sim) AddKey(key *rsa.PublicKey) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	fingerprint := md5.Sum(sure(x509.MarshalPKIXPublicKey(key)))
+	s.keys[Tenancy+"/"+User+"/"+withColons(fingerprint[:])] = key
+}
+
+// RevokeCredentials removes every API key, and ends every token.
+func (s *Sim) RevokeCredentials() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	clear(s.keys)
+	clear(s.sessions)
+}
+
+// Instance returns the OCID of the instance with this name. It launches the instance, or moves it here.
+func (s *Sim) Instance(name, compartment, domain string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := slices.IndexFunc(s.instances, func(host *instance) bool { return host.DisplayName == name })
+	if i < 0 {
+		i, s.instances = len(s.instances), append(s.instances, &instance{record: newRecord("instance", compartment, name, "RUNNING")})
+	}
+	host := s.instances[i]
+	host.Compartment, host.Domain = compartment, domain
+	for _, a := range s.attachmentsOf(host.ID) {
+		a.Compartment = compartment
+	}
+	return host.ID
+}
+
+// SetState puts an instance, a volume or a backup into a state such as STOPPED or FAULTY.
+func (s *Sim) SetState(id, state string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if host, ok := find(s.instances, id); ok {
+		host.enter(state)
+	} else if v, ok := find(s.volumes, id); ok {
+		v.enter(state)
+	} else if b, ok := find(s.backups, id); ok {
+		b.enter(state)
+	}
+}
+
+// Console makes a request as the tenancy's owner would, with no signature, and finishes all work at once.
+// The path is below the API's version, such as /volumes.
+func (s *Sim) Console(method, path, body string) ([]byte, error) {
+	recorder, r := httptest.NewRecorder(), httptest.NewRequest(method, apiRoot+path, strings.NewReader(body))
+	r.RemoteAddr = consoleAddress
+	s.ServeHTTP(recorder, r)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for !s.held && len(s.tasks) > 0 {
+		s.finishNext()
+	}
+	if recorder.Code >= http.StatusBadRequest {
+		return nil, errors.New(recorder.Body.String())
+	}
+	return recorder.Body.Bytes(), s.broken
+}
+
+// consoleAddress is one that no network request can come from.
+const consoleAddress = "console"
+
+// Hold stops all work from finishing, or lets it go on.
+func (s *Sim) Hold(held bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held = held
+}
+
+// Fault spoils the requests of one method whose path holds a text.
+type Fault struct {
+	Method, Path string
+	// Times is how many requests it spoils; 0 is all.
+	Times int
+	// Status and Code are the answer. Without them the request is served, and its reply is lost.
+	Status int
+	Code   string
+}
+
+// Forbid is what a policy does that lacks a permission: the answer is that for a missing resource.
+func Forbid(method, path string) Fault {
+	return Fault{Method: method, Path: path, Status: http.StatusNotFound, Code: notFound().Code}
+}
+
+// SetFaults replaces the faults.
+func (s *Sim) SetFaults(faults ...Fault) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.faults = slices.Clone(faults)
+}
+
+func (s *Sim) withFaults(r *request, handle handler) (any, *refusal) {
+	i := slices.IndexFunc(s.faults, func(f Fault) bool { return f.Method == r.Method && strings.Contains(r.URL.Path, f.Path) })
+	if i < 0 || r.RemoteAddr == consoleAddress {
+		return handle(r)
+	}
+	fault := s.faults[i]
+	if s.faults[i].Times--; fault.Times == 1 {
+		s.faults = slices.Delete(s.faults, i, i+1)
+	}
+	if fault.Status == 0 {
+		handle(r)
+		panic(http.ErrAbortHandler)
+	}
+	return nil, refuse(fault.Status, fault.Code, "%s", http.StatusText(fault.Status))
+}
