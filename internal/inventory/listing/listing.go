@@ -1,0 +1,37 @@
+// Package listing reads a paged list to its end.
+package listing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const (
+	pageSize = 500
+	maxItems = 1_000_000
+)
+
+// All returns every item. With an error, it returns those of the pages before it.
+func All[T any](ctx context.Context, list func(context.Context, array.Page) ([]T, string, error)) ([]T, error) {
+	var all []T
+	seen := map[string]bool{}
+	for token := ""; ; {
+		items, next, err := list(ctx, array.Page{Token: token, Limit: pageSize})
+		switch {
+		case err != nil:
+			return all, err
+		case seen[next]:
+			return all, errors.New("the list's pages go round in a circle")
+		}
+		if all = append(all, items...); next == "" {
+			return all, nil
+		}
+		if len(all) > maxItems {
+			return all, fmt.Errorf("the list has over %d items", maxItems)
+		}
+		token, seen[next] = next, true
+	}
+}
