@@ -1,0 +1,121 @@
+package truenassim
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/coder/websocket"
+)
+
+// Effect is what goes wrong with a call.
+type Effect int
+
+// The effects. The zero value lets the call work.
+const (
+	// Fail answers with an error that quotes the call, which does not run.
+	Fail Effect = iota + 1
+	// FailAfterSaving saves the change, does not apply it, and answers with an error.
+	FailAfterSaving
+	// SkipApply saves an iSCSI change and reports success, but does not apply it.
+	SkipApply
+	// LoseReply runs the call and drops the connection.
+	LoseReply
+	// Busy keeps a zvol from being deleted, which 26 reports as success.
+	Busy
+	// LateDevice refuses an extent because its zvol has no device node yet.
+	LateDevice
+)
+
+// Fault strikes one call.
+type Fault struct {
+	// Method is the one to strike, or empty for any that follows the login.
+	Method string
+	// Skip is the number of such calls to let pass first.
+	Skip   int
+	Effect Effect
+	// Hold, if set, runs before the call, while others go on and overtake it.
+	Hold func()
+}
+
+// Inject adds faults. A call suffers the first that names it.
+func (b *Box) Inject(faults ...Fault) {
+	b.locked(func() {
+		for _, fault := range faults {
+			b.faults = append(b.faults, &fault)
+		}
+	})
+}
+
+// ClearFaults removes the faults that have not struck, and returns their number.
+func (b *Box) ClearFaults() (count int) {
+	b.locked(func() { count, b.faults = len(b.faults), nil })
+	return count
+}
+
+func (b *Box) takeFault(method string) Fault {
+	for i, fault := range b.faults {
+		if fault.Method != method && (fault.Method != "" || method == "auth.login_ex") {
+			continue
+		}
+		if fault.Skip--; fault.Skip < 0 {
+			b.faults = slices.Delete(b.faults, i, i+1)
+			return *fault
+		}
+	}
+	return Fault{}
+}
+
+// Calls counts how often clients have called a method.
+func (b *Box) Calls(method string) (count int) {
+	b.locked(func() { count = b.calls[method] })
+	return count
+}
+
+// Key returns the API key of [Username].
+func (b *Box) Key() (key string) {
+	b.locked(func() { key = b.key })
+	return key
+}
+
+// RotateKey replaces the API key. Connections that have logged in stay so.
+func (b *Box) RotateKey() { b.locked(func() { b.key, b.keyRevoked = "1-"+randomHex(64), false }) }
+
+// Withhold takes a role, such as DATASET_DELETE, from the user.
+func (b *Box) Withhold(role string) { b.locked(func() { b.withheld[role] = true }) }
+
+// ExpireLogins ages every connection past the lifetime of a login.
+func (b *Box) ExpireLogins() {
+	b.locked(func() {
+		for _, l := range b.connections {
+			l.expired = true
+		}
+	})
+}
+
+// DropConnections is a restart of the API.
+func (b *Box) DropConnections() {
+	var open []*websocket.Conn
+	b.locked(func() { open = slices.Collect(maps.Keys(b.connections)) })
+	for _, conn := range open {
+		_ = conn.CloseNow()
+	}
+}
+
+// SetPoolStatus takes a status such as DEGRADED. The empty one exports the pool, which hides its datasets.
+func (b *Box) SetPoolStatus(status string) { b.locked(func() { b.poolStatus = status }) }
+
+// StopService stops the iSCSI service, which takes all targets off the plane.
+func (b *Box) StopService() {
+	b.locked(func() {
+		b.stopped = true
+		b.reload()
+	})
+}
+
+// Lock makes a dataset an encrypted one whose key is not loaded.
+func (b *Box) Lock(name string) {
+	b.locked(func() {
+		b.datasets[name].locked = true
+		b.reload()
+	})
+}

@@ -1,0 +1,125 @@
+package truenassim
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+)
+
+const iscsiRole = "SHARING_ISCSI_WRITE"
+
+// table holds one kind of iSCSI object. T has the fields that a client may send.
+type table[T any] struct {
+	rows   map[int]*T
+	lastID int
+
+	defaults T
+	// check refuses or completes a row. The schema starts the attributes of its errors.
+	check func(schema string, id int, value *T) error
+	// readOnly, if set, gives the fields that the server adds.
+	readOnly func(id int, value *T) row
+	// beforeDelete gets the arguments that follow the ID, of which there are at most flagCount.
+	beforeDelete func(id int, flags [2]bool) error
+	flagCount    int
+}
+
+func (t *table[T]) insert(value T) {
+	t.lastID++
+	t.rows[t.lastID] = &value
+}
+
+// where returns the IDs of the matching rows, in order.
+func (t *table[T]) where(match func(*T) bool) []int {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(t.rows)), func(id int) bool { return !match(t.rows[id]) })
+}
+
+// others reports whether a row other than this one matches.
+func (t *table[T]) others(id int, match func(*T) bool) bool {
+	return slices.ContainsFunc(t.where(match), func(other int) bool { return other != id })
+}
+
+func (t *table[T]) row(id int) row {
+	r := convert[row](t.rows[id])
+	if r["id"] = id; t.readOnly != nil {
+		maps.Copy(r, t.readOnly(id, t.rows[id]))
+	}
+	return r
+}
+
+// save lays the fields that were sent over a row, each as a whole.
+func (t *table[T]) save(schema string, id int, base T, sent map[string]json.RawMessage) error {
+	fields := convert[map[string]json.RawMessage](base)
+	maps.Copy(fields, sent)
+	var value T
+	if err := decodeStrictly(convert[json.RawMessage](fields), &value); err != nil {
+		return err
+	}
+	if err := t.check(schema, id, &value); err != nil {
+		return err
+	}
+	t.rows[id], t.lastID = &value, max(t.lastID, id)
+	return nil
+}
+
+// serveTable adds a table's methods to the box.
+func serveTable[T any](b *Box, namespace string, t *table[T]) *table[T] {
+	t.rows = map[int]*T{}
+	schema := strings.ReplaceAll(namespace, ".", "_")
+	b.addQuery(namespace+".query", iscsiRole, func(queryOptions) (rows []row) {
+		for _, id := range slices.Sorted(maps.Keys(t.rows)) {
+			rows = append(rows, t.row(id))
+		}
+		return rows
+	})
+	b.add(namespace+".create", iscsiRole, func(p params) (any, error) {
+		var sent map[string]json.RawMessage
+		if err := p.decode(1, &sent); err != nil {
+			return nil, err
+		}
+		if err := t.save(schema+"_create", t.lastID+1, t.defaults, sent); err != nil {
+			return nil, err
+		}
+		if namespace != "iscsi.extent" {
+			b.reload()
+		}
+		return t.row(t.lastID), nil
+	})
+	addByID := func(verb string, run func(id int, rest params) (any, error)) {
+		b.add(namespace+"."+verb, iscsiRole, func(p params) (any, error) {
+			var id int
+			if err := p[:min(len(p), 1)].decode(1, &id); err != nil {
+				return nil, err
+			}
+			if t.rows[id] == nil {
+				return nil, notFound(nil, id)
+			}
+			return run(id, p[1:])
+		})
+	}
+	addByID("get_instance", func(id int, rest params) (any, error) { return t.row(id), rest.decode(0) })
+	addByID("update", func(id int, rest params) (any, error) {
+		var sent map[string]json.RawMessage
+		if err := rest.decode(1, &sent); err != nil {
+			return nil, err
+		}
+		if err := t.save(schema+"_update", id, *t.rows[id], sent); err != nil {
+			return nil, err
+		}
+		b.reload()
+		return t.row(id), nil
+	})
+	addByID("delete", func(id int, rest params) (any, error) {
+		var flags [2]bool
+		if err := rest.decode(0, []any{&flags[0], &flags[1]}[:t.flagCount]...); err != nil {
+			return nil, err
+		}
+		if err := t.beforeDelete(id, flags); err != nil {
+			return nil, err
+		}
+		delete(t.rows, id)
+		b.reload()
+		return true, nil
+	})
+	return t
+}
