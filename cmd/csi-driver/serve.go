@@ -12,9 +12,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
 
 	"github.com/lunar-csi/lunar/internal/backends"
 	"github.com/lunar-csi/lunar/internal/config"
+	"github.com/lunar-csi/lunar/internal/doctor"
 	"github.com/lunar-csi/lunar/internal/driver"
 	"github.com/lunar-csi/lunar/internal/ids"
 	"github.com/lunar-csi/lunar/internal/kube"
@@ -31,7 +33,7 @@ const (
 
 type serveFlags struct {
 	role, endpoint, config, httpAddress string
-	leaderElection                      bool
+	leaderElection, events              bool
 	topology                            []string
 	node                                node.Config
 	cloud                               cloudFlags
@@ -59,6 +61,7 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&f.role, "role", "", "controller, node or all")
 	flags.StringVar(&f.endpoint, "endpoint", "", "the CSI socket, as `unix://PATH`")
 	flags.StringVar(&f.httpAddress, "http-address", "", "serve /healthz, /readyz and /metrics on `HOST:PORT`")
+	flags.BoolVar(&f.events, "events", false, "tell claims of changes in their health, through Kubernetes events")
 	flags.StringVar(&f.config, "config", "", "controller: the config `file`")
 	flags.BoolVar(&f.leaderElection, "leader-election", false, "controller: stand by until this process holds the Lease in $POD_NAMESPACE, as $POD_NAME")
 	flags.StringVar(&f.node.Name, "node-name", "", "node: the Kubernetes node's `name` (default: the host's name)")
@@ -140,6 +143,17 @@ func (f *serveFlags) serve(ctx context.Context) (err error) {
 	if f.role != roleController {
 		if options.Node, err = f.nodeConfig(ctx); err != nil {
 			return err
+		}
+	}
+	// With the role all, the mock array needs nothing of what the checks look for.
+	if f.role == roleNode {
+		options.CheckHost = func(ctx context.Context) []doctor.Check {
+			return doctor.Host(ctx, doctor.HostOptions{KubeletDir: f.node.KubeletDir, Initiator: f.node.Initiator})
+		}
+	}
+	if f.events {
+		if options.Events, err = kube.CoreClient(); err != nil {
+			klog.ErrorS(err, "Going on without events")
 		}
 	}
 	if f.leaderElection {

@@ -11,9 +11,13 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/lunar-csi/lunar/internal/config"
+	"github.com/lunar-csi/lunar/internal/doctor"
+	"github.com/lunar-csi/lunar/internal/events"
+	"github.com/lunar-csi/lunar/internal/fleet"
 	"github.com/lunar-csi/lunar/internal/registration"
 	"github.com/lunar-csi/lunar/internal/server"
 	"github.com/lunar-csi/lunar/internal/version"
@@ -41,6 +45,10 @@ type Options struct {
 	Lease Lease
 	// HTTPAddress, if set, is where health and metrics are served.
 	HTTPAddress string
+	// CheckHost, if set, is what the node runs at its start and from then on, to report on its host.
+	CheckHost func(context.Context) []doctor.Check
+	// Events, if set, is where changes in health are told.
+	Events corev1.CoreV1Interface
 }
 
 // Lease elects the one active controller.
@@ -57,22 +65,24 @@ type Driver struct {
 	metrics      *prometheus.Registry
 	grpc         *server.GRPC
 	socket, http net.Listener
+	controller   *controller.Service
 	node         *node.Service
+	host         hostMonitor
 	registrar    *registration.Registrar
 	stopping     atomic.Bool
 }
 
 // New builds the services and opens their sockets, which [Driver.Run] closes.
 func New(options Options) (*Driver, error) {
-	d := &Driver{options: options}
+	d := &Driver{options: options, host: hostMonitor{check: options.CheckHost}}
 	d.metrics = d.newRegistry()
 	d.grpc = server.NewGRPC(d.metrics, d.active)
 	csi.RegisterIdentityServer(d.grpc, identity.New(d.active))
 	if options.Config != nil {
-		service := controller.New(options.Config.Fleet)
-		csi.RegisterControllerServer(d.grpc, service)
-		csi.RegisterGroupControllerServer(d.grpc, service)
-		d.metrics.MustRegister(service.Collector())
+		d.controller = controller.New(options.Config.Fleet)
+		csi.RegisterControllerServer(d.grpc, d.controller)
+		csi.RegisterGroupControllerServer(d.grpc, d.controller)
+		d.metrics.MustRegister(d.controller.Collector(), fleet.Collector())
 	}
 	var err error
 	if options.Node != nil && options.Node.KubeletDir != "" {
@@ -101,7 +111,8 @@ func (d *Driver) addNode() (err error) {
 		return err
 	}
 	csi.RegisterNodeServer(d.grpc, d.node)
-	return d.metrics.Register(d.node.Collector())
+	d.metrics.MustRegister(d.node.Collector(), &d.host)
+	return nil
 }
 
 func (d *Driver) listenHTTP() (err error) {
@@ -158,13 +169,35 @@ func (d *Driver) start(tasks *tasks) {
 	}
 	if d.node != nil {
 		// A stuck disk can hold this one up, so nothing waits for it.
-		go d.node.Run(tasks.ctx)
+		go d.runNode(tasks.ctx)
+	}
+	if d.options.Events != nil {
+		d.startEvents(tasks.ctx)
 	}
 	if d.registrar != nil {
 		tasks.run(func(ctx context.Context) { tasks.fail(d.registrar.Run(ctx)) })
 	}
 	if d.options.Lease != nil {
 		tasks.run(func(ctx context.Context) { tasks.fail(d.options.Lease.Hold(ctx)) })
+	}
+}
+
+func (d *Driver) runNode(ctx context.Context) {
+	// The checks come second, or they would report the settings that are about to be installed.
+	d.node.PrepareHost(ctx)
+	if d.options.CheckHost != nil {
+		go d.host.run(ctx)
+	}
+	d.node.Run(ctx)
+}
+
+// startEvents starts what nothing waits for, so that a slow API or array cannot delay a shutdown.
+func (d *Driver) startEvents(ctx context.Context) {
+	if d.controller != nil {
+		go events.WatchArrays(ctx, d.options.Events, d.active, d.controller.Health)
+	}
+	if d.node != nil {
+		go events.WatchNode(ctx, d.options.Events, events.Node{Name: d.options.Node.Name, Volumes: d.node.Health, Host: d.host.findings})
 	}
 }
 

@@ -46,7 +46,7 @@ func (a *Array) VerifyNow(ctx context.Context) error {
 func (a *Array) Doubt() { a.doubts.Add(1) }
 
 func (a *Array) compareSerial(ctx context.Context) error {
-	serial, err := a.Backend.Serial(ctx)
+	serial, err := timed{a}.Serial(ctx)
 	switch {
 	case errors.Is(err, array.ErrDenied):
 		return fmt.Errorf("read its serial: %w", err)

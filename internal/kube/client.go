@@ -1,4 +1,5 @@
-// Package kube holds the little that the driver asks of the Kubernetes API: a Lease and a Node's labels.
+// Package kube holds the little that the driver asks of the Kubernetes API: a Lease, a Node's labels,
+// and a client for events.
 package kube
 
 import (
@@ -34,6 +35,20 @@ func Connect() (*rest.Config, error) {
 	}
 	config.Timeout, config.UserAgent = requestTimeout, "lunar/"+version.String()
 	return config, nil
+}
+
+// CoreClient returns a client of the API that [Connect] finds, without contacting it. It makes at most five
+// requests a second, client-go's default.
+func CoreClient() (corev1.CoreV1Interface, error) {
+	config, err := Connect()
+	if err != nil {
+		return nil, err
+	}
+	client, err := corev1.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return client, nil
 }
 
 // NodeLabels returns the named labels of a Node, all of which must be set. It waits out a short outage,

@@ -13,6 +13,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"k8s.io/klog/v2"
+
+	"github.com/lunar-csi/lunar/internal/metrics"
 )
 
 // GRPC is a gRPC server that logs, times and guards each call.
@@ -24,18 +26,15 @@ type GRPC struct {
 }
 
 // NewGRPC returns a server that refuses controller calls unless active reports true.
-func NewGRPC(metrics prometheus.Registerer, active func() bool) *GRPC {
+func NewGRPC(registry prometheus.Registerer, active func() bool) *GRPC {
 	s := &GRPC{
-		active: active,
-		duration: prometheus.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "lunar_rpc_duration_seconds", Help: "Time taken by CSI calls.",
-			Buckets: []float64{.005, .025, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 120, 300},
-		}, []string{"method", "code"}),
+		active:   active,
+		duration: metrics.NewDurations("lunar_rpc_duration_seconds", "Time taken by CSI calls.", "method", "code"),
 		inFlight: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "lunar_rpc_in_flight", Help: "CSI calls that are running now.",
 		}, []string{"method"}),
 	}
-	metrics.MustRegister(s.duration, s.inFlight)
+	registry.MustRegister(s.duration, s.inFlight)
 	s.Server = grpc.NewServer(grpc.ChainUnaryInterceptor(s.observe, s.guard))
 	return s
 }

@@ -58,7 +58,7 @@ func capacityCandidates(c class.Class, req *csi.GetCapacityRequest) []*fleet.Arr
 
 // capacityOf returns no space for an array that does not report any.
 func capacityOf(ctx context.Context, a *fleet.Array, parameters map[string]string) (capacity array.Capacity, err error) {
-	reporter, ok := a.Backend.(array.CapacityReporter)
+	reporter, ok := fleet.As[array.CapacityReporter](a)
 	if !ok {
 		return array.Capacity{}, nil
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lunar-csi/lunar/internal/class"
 	"github.com/lunar-csi/lunar/internal/csiargs"
+	"github.com/lunar-csi/lunar/internal/fleet"
 	"github.com/lunar-csi/lunar/internal/placement"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
@@ -39,7 +40,7 @@ func (s *Service) ControllerExpandVolume(ctx context.Context, req *csi.Controlle
 }
 
 func expand(ctx context.Context, o object, current int64, sizes placement.Range) (int64, error) {
-	expander, ok := o.array.Backend.(array.Expander)
+	expander, ok := fleet.As[array.Expander](o.array)
 	if !ok {
 		return 0, unsupported(o.array, "expansion")
 	}
@@ -67,7 +68,7 @@ func expand(ctx context.Context, o object, current int64, sizes placement.Range)
 // ControllerModifyVolume applies a VolumeAttributesClass. Keys that it leaves out stay as they are.
 func (s *Service) ControllerModifyVolume(ctx context.Context, req *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
 	err := s.change(ctx, req.GetVolumeId(), func(o object, _ array.Volume) error {
-		modifier, ok := o.array.Backend.(array.Modifier)
+		modifier, ok := fleet.As[array.Modifier](o.array)
 		if !ok {
 			return unsupported(o.array, "modifying volumes")
 		}

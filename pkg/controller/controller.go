@@ -13,6 +13,7 @@ import (
 
 	"github.com/lunar-csi/lunar/internal/fleet"
 	"github.com/lunar-csi/lunar/internal/keylock"
+	"github.com/lunar-csi/lunar/pkg/array"
 )
 
 // Service is a csi.ControllerServer and a csi.GroupControllerServer.
@@ -35,3 +36,13 @@ func New(current func() *fleet.Fleet) *Service {
 
 // Collector returns the arrays' space and health as Prometheus metrics.
 func (s *Service) Collector() prometheus.Collector { return s.metrics }
+
+// ArrayHealth is what was wrong with an array when it last answered.
+type ArrayHealth struct {
+	// Shared holds the findings of the whole array, and Volumes the others, by volume ID.
+	Shared  []array.Finding
+	Volumes map[string][]array.Finding
+}
+
+// Health returns each array's health by its name, from the same surveys as the metrics.
+func (s *Service) Health() map[string]ArrayHealth { return s.metrics.recentHealth() }

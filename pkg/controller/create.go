@@ -113,7 +113,7 @@ func findOnAny(ctx context.Context, o *order, arrays []*fleet.Array) (placed, bo
 }
 
 func findOn(ctx context.Context, o *order, a *fleet.Array) (placed, bool, error) {
-	volume, found, err := lookUp(ctx, a, o.subject, func() (array.Volume, error) { return a.Backend.Find(ctx, o.nameOn(a)) })
+	volume, found, err := lookUp(ctx, a, o.subject, func() (array.Volume, error) { return a.Timed().Find(ctx, o.nameOn(a)) })
 	return placed{volume, a}, found, err
 }
 
@@ -150,7 +150,7 @@ func (s *Service) createOn(ctx context.Context, o *order, a *fleet.Array, source
 	if err != nil {
 		return findOrRefuse(ctx, o, a, err)
 	}
-	created, refusal := a.Backend.Create(ctx, req)
+	created, refusal := a.Timed().Create(ctx, req)
 	if refusal == nil {
 		return placed{created, a}, false, nil
 	}
@@ -190,7 +190,7 @@ func (s *Service) finish(ctx context.Context, o *order, v placed) (placed, error
 	if err != nil {
 		return placed{}, nameTaken(o.subject, v.array, "has another size")
 	}
-	if v.Volume, err = v.array.Backend.Create(ctx, req); err != nil {
+	if v.Volume, err = v.array.Timed().Create(ctx, req); err != nil {
 		return placed{}, undecided(v.array, "finish half-made "+o.subject, err)
 	}
 	return v, nil

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/lunar-csi/lunar/internal/fleet"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
@@ -79,7 +80,7 @@ func (s *Service) ControllerListVolumeHealth(ctx context.Context, req *csi.Contr
 }
 
 func volumeFindings(ctx context.Context, o object) ([]array.Finding, error) {
-	reporter, ok := o.array.Backend.(array.HealthReporter)
+	reporter, ok := fleet.As[array.HealthReporter](o.array)
 	if !ok {
 		capacity, err := capacityOf(ctx, o.array, nil)
 		return spaceFindings(capacity), err

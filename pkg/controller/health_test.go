@@ -158,3 +158,16 @@ func TestVolumeFindingsBecomeMetricsAPageAtATime(t *testing.T) {
 	expectAfterSurvey(last)
 	expectAfterSurvey()
 }
+
+func TestAnArrayThatStopsAnsweringHasNotRecovered(t *testing.T) {
+	mock := agenttest.Start(t, cluster, 100*mib)
+	r := newRig(t, san(mock))
+	r.create("pvc", sized(90*mib, 0))
+	before := r.Health()
+	require.Len(t, before["san"].Shared, 1)
+	assert.Equal(t, "PoolNearlyFull", before["san"].Shared[0].Reason)
+
+	failAll(mock, array.ErrUnavailable)
+	r.metrics.surveyed = r.metrics.surveyed.Add(-surveyInterval)
+	assert.Equal(t, before, r.Health())
+}

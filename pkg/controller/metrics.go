@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -76,8 +77,27 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 func (c *collector) recentResults() []prometheus.Metric {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.refresh()
+	return c.results
+}
+
+func (c *collector) recentHealth() map[string]ArrayHealth {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.refresh()
+	health := map[string]ArrayHealth{}
+	for _, a := range c.fleet().Arrays() {
+		if p := c.patrols[a.Name]; p != nil {
+			health[a.Name] = ArrayHealth{Shared: p.shared, Volumes: maps.Clone(p.findings)}
+		}
+	}
+	return health
+}
+
+// refresh surveys the arrays, unless that was done lately. The caller holds mu.
+func (c *collector) refresh() {
 	if time.Since(c.surveyed) < surveyInterval {
-		return c.results
+		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), c.timeout)
 	defer cancel()
@@ -96,7 +116,6 @@ func (c *collector) recentResults() []prometheus.Metric {
 	}
 	wg.Wait()
 	c.surveyed, c.results = time.Now(), slices.Concat(results...)
-	return c.results
 }
 
 func arrayMetrics(ctx context.Context, cluster string, a *fleet.Array, p *patrol) []prometheus.Metric {
@@ -111,6 +130,7 @@ func arrayMetrics(ctx context.Context, cluster string, a *fleet.Array, p *patrol
 		findings = []array.Finding{unreachable(err)}
 	} else {
 		gauge(upDesc, 1)
+		p.shared = findings
 	}
 	if err == nil && is[array.CapacityReporter](a) {
 		gauge(availableDesc, capacity.AvailableBytes)
@@ -121,7 +141,7 @@ func arrayMetrics(ctx context.Context, cluster string, a *fleet.Array, p *patrol
 		gauge(findingDesc, 1, findingLabels(finding)...)
 	}
 	if err == nil && is[array.HealthReporter](a) {
-		p.advance(ctx, cluster, a, findings)
+		p.advance(ctx, cluster, a)
 	}
 	for id, own := range p.findings {
 		for _, finding := range own {
@@ -140,7 +160,7 @@ func survey(ctx context.Context, a *fleet.Array) (array.Capacity, []array.Findin
 		return array.Capacity{}, nil, failed(a, "check health", err)
 	}
 	capacity, err := capacityOf(ctx, a, nil)
-	reporter, ok := a.Backend.(array.HealthReporter)
+	reporter, ok := fleet.As[array.HealthReporter](a)
 	if err != nil || !ok {
 		return capacity, spaceFindings(capacity), err
 	}

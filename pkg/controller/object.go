@@ -59,13 +59,13 @@ func (o object) failed(verb string, err error) error {
 }
 
 func (o object) deleter() deletion.Deleter {
-	return deletion.Deleter{Backend: o.array.Backend, Cluster: o.cluster}
+	return deletion.Deleter{Backend: o.array.Timed(), Cluster: o.cluster}
 }
 
 // read fetches an object as the array has it: whoever owns it, and even if it is marked as deleted.
 func read[Backend, T any](ctx context.Context, o object, get func(Backend, context.Context, string) (T, error)) (T, error) {
 	var none T
-	backend, ok := o.array.Backend.(Backend)
+	backend, ok := fleet.As[Backend](o.array)
 	if !ok {
 		return none, status.Errorf(codes.NotFound, "no %s exists: array %s does not support %ss", o, o.array.Name, o.kind)
 	}

@@ -18,6 +18,8 @@ const patrolPage = 50
 // patrol goes round an array's volumes, one page in each survey, so that a survey's cost has a bound.
 type patrol struct {
 	token string
+	// shared holds the findings of the whole array, from the last survey that it answered.
+	shared []array.Finding
 	// findings holds the last that is known of each unhealthy volume, by ID.
 	findings map[string][]array.Finding
 	// seen holds the volumes of this round so far.
@@ -29,7 +31,7 @@ func newPatrol() *patrol {
 }
 
 // advance checks the next page. It leaves out the findings that the whole array shares.
-func (p *patrol) advance(ctx context.Context, cluster string, a *fleet.Array, shared []array.Finding) {
+func (p *patrol) advance(ctx context.Context, cluster string, a *fleet.Array) {
 	volumes, next, err := listVolumes(ctx, cluster, []*fleet.Array{a}, &csi.ListVolumesRequest{StartingToken: p.token}, patrolPage)
 	p.token = next
 	if err != nil {
@@ -51,7 +53,7 @@ func (p *patrol) advance(ctx context.Context, cluster string, a *fleet.Array, sh
 	for i, volume := range volumes {
 		id := idOf(a, volume.Handle)
 		if p.seen[id] = true; errs[i] == nil {
-			p.record(id, findings[i], shared)
+			p.record(id, findings[i])
 		}
 	}
 	if next == "" {
@@ -60,8 +62,8 @@ func (p *patrol) advance(ctx context.Context, cluster string, a *fleet.Array, sh
 	}
 }
 
-func (p *patrol) record(id string, findings, shared []array.Finding) {
-	own := slices.DeleteFunc(distinct(findings), func(finding array.Finding) bool { return hasLike(shared, finding) })
+func (p *patrol) record(id string, findings []array.Finding) {
+	own := slices.DeleteFunc(distinct(findings), func(finding array.Finding) bool { return hasLike(p.shared, finding) })
 	if p.findings[id] = own; len(own) == 0 {
 		delete(p.findings, id)
 	}

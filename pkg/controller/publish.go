@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lunar-csi/lunar/internal/csiargs"
+	"github.com/lunar-csi/lunar/internal/fleet"
 	"github.com/lunar-csi/lunar/internal/ids"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
@@ -85,7 +86,7 @@ func (s *Service) publish(ctx context.Context, o object, req array.GrantRequest)
 	if err := revoke(ctx, o, outdated); err != nil {
 		return nil, err
 	}
-	attachment, err := o.array.Backend.Grant(ctx, o.handle, req)
+	attachment, err := o.array.Timed().Grant(ctx, o.handle, req)
 	if err != nil {
 		return nil, o.failed("give node "+req.Host.Name, err)
 	}
@@ -168,7 +169,7 @@ func mayBeConfused(holder, node array.Host) bool {
 
 // checkInitiator refuses a grant that would disturb those that the initiator holds for other volumes.
 func checkInitiator(ctx context.Context, o object, req array.GrantRequest) error {
-	inspector, ok := o.array.Backend.(array.HostInspector)
+	inspector, ok := fleet.As[array.HostInspector](o.array)
 	if !ok {
 		return nil
 	}

@@ -29,7 +29,7 @@ func (s *Service) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotReq
 		return nil, err
 	}
 	a := source.array
-	backend, ok := a.Backend.(array.Snapshotter)
+	backend, ok := fleet.As[array.Snapshotter](a)
 	if !ok {
 		return nil, unsupported(a, "snapshots")
 	}
@@ -187,7 +187,8 @@ func (s *Service) listSnapshots(ctx context.Context, req *csi.ListSnapshotsReque
 	}
 	arrays = slices.DeleteFunc(arrays, func(a *fleet.Array) bool { return !is[array.Snapshotter](a) })
 	return listPage(ctx, arrays, req, maxPage, func(a *fleet.Array, page array.Page) (visible []*csi.Snapshot, next string, err error) {
-		snapshots, next, err := a.Backend.(array.Snapshotter).ListSnapshots(ctx, volume, page)
+		snapshotter, _ := fleet.As[array.Snapshotter](a)
+		snapshots, next, err := snapshotter.ListSnapshots(ctx, volume, page)
 		if err != nil && volume != "" && codeOf(err) == codes.NotFound {
 			return nil, "", nil
 		}

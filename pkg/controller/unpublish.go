@@ -77,7 +77,7 @@ func revoke(ctx context.Context, o object, holders []array.Host, fenced ...array
 	}
 	for _, holder := range holders {
 		// Whether "not found" meant the volume or the grant, reading back will tell.
-		if err := o.array.Backend.Revoke(ctx, o.handle, holder); err != nil && codeOf(err) != codes.NotFound {
+		if err := o.array.Timed().Revoke(ctx, o.handle, holder); err != nil && codeOf(err) != codes.NotFound {
 			return o.failed("fence "+nodeOf(holder)+" from", err)
 		}
 	}

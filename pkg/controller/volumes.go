@@ -49,7 +49,7 @@ func (s *Service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) 
 
 func listVolumes(ctx context.Context, cluster string, arrays []*fleet.Array, req pageRequest, most int) ([]placed, string, error) {
 	return listPage(ctx, arrays, req, most, func(a *fleet.Array, page array.Page) (visible []placed, next string, err error) {
-		volumes, next, err := a.Backend.List(ctx, page)
+		volumes, next, err := a.Timed().List(ctx, page)
 		for _, volume := range volumes {
 			if !volume.Deleted && volume.Labels.Cluster == cluster {
 				visible = append(visible, placed{volume, a})

@@ -61,12 +61,17 @@ func missing(field string) error { return array.Errorf(array.ErrInvalid, "the %s
 var afterStep = func() {}
 
 // step runs one named part of an operation, so that a failure says where it happened.
+// The name is a metric's label, so it must be a constant.
 func step(volumeID, name string, work func() error) error {
 	started := time.Now()
-	if err := work(); err != nil {
+	err := work()
+	took := time.Since(started)
+	if err != nil {
+		stepDurations.WithLabelValues(name, "failed").Observe(took.Seconds())
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	klog.V(2).InfoS("Finished a step", "volume", volumeID, "step", name, "took", time.Since(started))
+	stepDurations.WithLabelValues(name, "ok").Observe(took.Seconds())
+	klog.V(2).InfoS("Finished a step", "volume", volumeID, "step", name, "took", took)
 	afterStep()
 	return nil
 }

@@ -6,16 +6,30 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/lunar-csi/lunar/internal/mounts"
 	"github.com/lunar-csi/lunar/internal/nodestate"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
-type finding = csi.VolumeHealth_VolumeHealthEntry
+var healthTypes = map[array.Severity]csi.VolumeHealthErrorType{
+	array.Degraded:     csi.VolumeHealthErrorType_DEGRADED,
+	array.Inaccessible: csi.VolumeHealthErrorType_INACCESSIBLE,
+}
+
+// VolumeHealth is what is wrong with a volume on this node.
+type VolumeHealth struct {
+	ID       string
+	Findings []array.Finding
+	// Targets are the paths at which pods have the volume. There are none while a call is changing it,
+	// when its findings may be of work half done.
+	Targets []string
+
+	pathsUp, pathsWanted int
+}
 
 // NodeGetVolumeHealth implements csi.NodeServer. It does no I/O on the volume, so it answers during an outage.
 func (s *Service) NodeGetVolumeHealth(_ context.Context, call *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
@@ -31,21 +45,53 @@ func (s *Service) NodeGetVolumeHealth(_ context.Context, call *csi.NodeGetVolume
 	if !found {
 		return nil, s.answer("check", id, array.Errorf(array.ErrNotFound, "it is not staged"))
 	}
-	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: &csi.VolumeHealth{VolumeId: id, HealthStatuses: s.findings(table, record)}}, nil
+	health := &csi.VolumeHealth{VolumeId: id}
+	for _, f := range s.examineHealth(table, record).Findings {
+		health.HealthStatuses = append(health.HealthStatuses, &csi.VolumeHealth_VolumeHealthEntry{
+			Status: healthTypes[f.Severity], Reason: f.Reason, Message: f.Message,
+		})
+	}
+	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: health}, nil
 }
 
-func (s *Service) findings(table mounts.Table, record nodestate.Record) []*finding {
-	var found []*finding
-	add := func(status csi.VolumeHealthErrorType, reason, format string, args ...any) {
-		found = append(found, &finding{Status: status, Reason: reason, Message: fmt.Sprintf(format, args...)})
+// Health returns the health of each volume on the node.
+func (s *Service) Health() ([]VolumeHealth, error) {
+	records := s.records.All()
+	table, err := mounts.Read()
+	if err != nil {
+		return nil, err
 	}
-	const degraded, inaccessible = csi.VolumeHealthErrorType_DEGRADED, csi.VolumeHealthErrorType_INACCESSIBLE
+	// In an outage each filesystem can take seconds to answer, so all are asked at once.
+	volumes := make([]VolumeHealth, len(records))
+	var group sync.WaitGroup
+	for i, record := range records {
+		group.Go(func() {
+			id := record.Volume.ID
+			quiet := !s.work.busy(id)
+			volumes[i] = s.examineHealth(table, record)
+			quiet = quiet && !s.work.busy(id)
+			if now, _ := s.records.Get(id); quiet && slices.Equal(now.Targets, record.Targets) {
+				volumes[i].Targets = record.Targets
+			}
+		})
+	}
+	group.Wait()
+	return volumes, nil
+}
+
+func (s *Service) examineHealth(table mounts.Table, record nodestate.Record) VolumeHealth {
+	health := VolumeHealth{ID: record.Volume.ID}
+	health.pathsUp, health.pathsWanted = s.transport(record.Volume).Paths(record.Volume)
+	add := func(severity array.Severity, reason, format string, args ...any) {
+		health.Findings = append(health.Findings, array.Finding{Severity: severity, Reason: reason, Message: fmt.Sprintf(format, args...)})
+	}
+	const degraded, inaccessible = array.Degraded, array.Inaccessible
 
 	portals := strings.Join(record.Volume.Portals, ", ")
-	switch up, want := s.transport(record.Volume).Paths(record.Volume); {
+	switch up, want := health.pathsUp, health.pathsWanted; {
 	case record.Revoked:
 		add(inaccessible, "VolumeRevoked", "the array took the volume away from this node: delete the pod")
-		return found
+		return health
 	case up == 0:
 		add(inaccessible, "AllPathsDown", "no path to the array works: check the array, and the network to %s", portals)
 	case up < want:
@@ -61,7 +107,7 @@ func (s *Service) findings(table mounts.Table, record nodestate.Record) []*findi
 	case record.Undersized:
 		add(degraded, "FilesystemNotGrown", "the filesystem is smaller than the volume: see the node plugin's log; one with errors grows only after a check")
 	}
-	return found
+	return health
 }
 
 // NodeGetStorageHealth implements csi.NodeServer, for the arrays that this node has volumes from.
@@ -88,39 +134,4 @@ func (s *Service) NodeGetStorageHealth(context.Context, *csi.NodeGetStorageHealt
 	add(csi.StorageHealthErrorType_STORAGE_UNREACHABLE, "AllPathsDown", "volumes have no path to", down)
 	add(csi.StorageHealthErrorType_STORAGE_DEGRADED, "PathsMissing", "volumes lack some paths to", degraded)
 	return response, nil
-}
-
-var (
-	pathsUpMetric     = prometheus.NewDesc("lunar_node_volume_paths_up", "Paths to a volume that work.", []string{"volume"}, nil)
-	pathsWantedMetric = prometheus.NewDesc("lunar_node_volume_paths_wanted", "Paths that a volume should have.", []string{"volume"}, nil)
-	findingMetric     = prometheus.NewDesc("lunar_node_volume_finding", "1 for each thing that is wrong with a volume on this node.",
-		[]string{"volume", "status", "reason"}, nil)
-)
-
-// Collector returns the health findings as metrics.
-func (s *Service) Collector() prometheus.Collector { return collector{s} }
-
-type collector struct{ service *Service }
-
-func (collector) Describe(out chan<- *prometheus.Desc) {
-	out <- pathsUpMetric
-	out <- pathsWantedMetric
-	out <- findingMetric
-}
-
-func (c collector) Collect(out chan<- prometheus.Metric) {
-	table, err := mounts.Read()
-	if err != nil {
-		out <- prometheus.NewInvalidMetric(findingMetric, err)
-		return
-	}
-	for _, record := range c.service.records.All() {
-		id := record.Volume.ID
-		up, want := c.service.transport(record.Volume).Paths(record.Volume)
-		out <- prometheus.MustNewConstMetric(pathsUpMetric, prometheus.GaugeValue, float64(up), id)
-		out <- prometheus.MustNewConstMetric(pathsWantedMetric, prometheus.GaugeValue, float64(want), id)
-		for _, f := range c.service.findings(table, record) {
-			out <- prometheus.MustNewConstMetric(findingMetric, prometheus.GaugeValue, 1, id, strings.ToLower(f.GetStatus().String()), f.GetReason())
-		}
-	}
 }

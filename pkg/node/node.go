@@ -40,7 +40,7 @@ type Config struct {
 	AllowLoop bool
 	// HealInterval and TrimInterval space the work of [Service.Run]; 0 turns each off.
 	HealInterval, TrimInterval time.Duration
-	// MultipathDropIn has [Service.Run] install Lunar's multipath settings on the host.
+	// MultipathDropIn has [Service.PrepareHost] install Lunar's multipath settings on the host.
 	MultipathDropIn bool
 }
 

@@ -28,13 +28,19 @@ type stack struct {
 
 func (s *Service) observe(table mounts.Table, record nodestate.Record) (stack, error) {
 	raw, err := s.transport(record.Volume).Device(record.Volume)
-	st := stack{raw: raw, top: topOf(raw)}
+	st := mountsOf(table, record)
+	st.raw, st.top = raw, topOf(raw)
+	return st, err
+}
+
+// mountsOf returns the part of a stack that the mount table alone tells.
+func mountsOf(table mounts.Table, record nodestate.Record) (st stack) {
 	st.mount, st.mounted = stagedMount(table, record.StagingPath)
 	st.targets = slices.DeleteFunc(slices.Clone(record.Targets), func(path string) bool {
 		_, mounted := table.At(path)
 		return !mounted
 	})
-	return st, err
+	return st
 }
 
 func (s *Service) observeNow(record nodestate.Record) (stack, error) {

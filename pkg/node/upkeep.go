@@ -24,13 +24,17 @@ const (
 	sweepRounds = 6
 )
 
-// Run heals paths, sweeps up leftovers and trims filesystems until the context ends.
-func (s *Service) Run(ctx context.Context) {
+// PrepareHost installs Lunar's multipath settings, if the config asks for that.
+func (s *Service) PrepareHost(ctx context.Context) {
 	if s.config.MultipathDropIn {
 		if err := multipath.InstallDropIn(ctx); err != nil {
 			klog.ErrorS(err, "Could not install the multipath settings: the host's own decide how long an outage is survived")
 		}
 	}
+}
+
+// Run heals paths, sweeps up leftovers and trims filesystems until the context ends.
+func (s *Service) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	healer := &healer{service: s, group: &group}
 	group.Go(func() { every(ctx, s.config.HealInterval, healer.round) })
@@ -71,11 +75,12 @@ func (h *healer) round(ctx context.Context) {
 	for _, record := range s.records.All() {
 		id := record.Volume.ID
 		work := s.heal
-		st, err := s.observe(table, record)
-		if err == nil && !st.mounted && len(st.targets) == 0 && !record.Recovering && !s.work.busy(id) {
-			// Without a device, as after a reboot, there is nothing for a retry to pick up.
-			if idle[id] = h.idle[id] + 1; idle[id] > idleRounds || st.raw == "" {
-				work = s.sweep
+		if st := mountsOf(table, record); !st.mounted && len(st.targets) == 0 && !record.Recovering && !s.work.busy(id) {
+			if raw, err := s.transport(record.Volume).Device(record.Volume); err == nil {
+				// Without a device, as after a reboot, there is nothing for a retry to pick up.
+				if idle[id] = h.idle[id] + 1; idle[id] > idleRounds || raw == "" {
+					work = s.sweep
+				}
 			}
 		}
 		h.start(ctx, id, func(ctx context.Context) error { return s.chore(ctx, id, work) })
@@ -103,26 +108,21 @@ func (h *healer) start(ctx context.Context, volumeID string, work func(context.C
 }
 
 // chore runs work on a volume as it is once no call has it, or not at all.
-func (s *Service) chore(ctx context.Context, id string, work func(context.Context, nodestate.Record, stack) error) (err error) {
+func (s *Service) chore(ctx context.Context, id string, work func(context.Context, nodestate.Record) error) (err error) {
 	s.work.background(ctx, id, func(ctx context.Context) {
-		record, ok := s.records.Get(id)
-		if !ok {
-			return
-		}
-		var st stack
-		if st, err = s.observeNow(record); err == nil {
-			err = work(ctx, record, st)
+		if record, ok := s.records.Get(id); ok {
+			err = work(ctx, record)
 		}
 	})
 	return err
 }
 
-func (s *Service) heal(ctx context.Context, record nodestate.Record, st stack) error {
+func (s *Service) heal(ctx context.Context, record nodestate.Record) error {
 	transport := s.transport(record.Volume)
-	switch {
+	switch raw, err := transport.Device(record.Volume); {
 	// After a reboot there is no device, and the volume may have moved: only a stage may log in.
-	case st.raw == "":
-		return nil
+	case err != nil || raw == "":
+		return err
 	case record.Revoked:
 		if up, _ := transport.Paths(record.Volume); up == 0 {
 			return nil
@@ -138,9 +138,11 @@ func (s *Service) heal(ctx context.Context, record nodestate.Record, st stack) e
 }
 
 // sweep undoes a stage that was abandoned, or that a reboot has emptied.
-func (s *Service) sweep(ctx context.Context, record nodestate.Record, st stack) error {
-	if st.mounted || record.Recovering || st.top != "" && st.top.Claimed() {
-		return nil
+func (s *Service) sweep(ctx context.Context, record nodestate.Record) error {
+	// The round's mount table may be older than a stage, so it is no ground for a teardown.
+	st, err := s.observeNow(record)
+	if err != nil || st.mounted || record.Recovering || st.top != "" && st.top.Claimed() {
+		return err
 	}
 	klog.InfoS("Removing what is left of an unused volume", "volume", record.Volume.ID)
 	return s.tearDown(ctx, record)
@@ -155,7 +157,11 @@ func (s *Service) trimAll(ctx context.Context) {
 	}
 }
 
-func (s *Service) trim(ctx context.Context, record nodestate.Record, st stack) error {
+func (s *Service) trim(ctx context.Context, record nodestate.Record) error {
+	st, err := s.observeNow(record)
+	if err != nil {
+		return err
+	}
 	up, _ := s.transport(record.Volume).Paths(record.Volume)
 	if up == 0 || record.Block || record.ReadOnly || record.Revoked || !st.staged() || st.failed(record) {
 		return nil
