@@ -16,6 +16,11 @@ trap wait EXIT
 
 hack/tool.sh golangci-lint >/dev/null &
 step deps
+# A machine that lacked no package may have no lists of them either.
+hack/as-root.sh hack/tool.sh promtool >/dev/null || {
+	hack/as-root.sh apt-get update -qq || true
+	hack/as-root.sh hack/tool.sh promtool >/dev/null
+}
 hack/as-root.sh go run ./test/lab/cmd/lab image &
 lab_image=$!
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Prints the path of helm or golangci-lint: the one on PATH if it will do, else a pinned one that Go builds once.
+# Prints the path of helm, golangci-lint or promtool: the one on PATH if it will do, else one that is fetched once.
+# Go builds a pinned version of the first two.
 # shellcheck source=hack/lib.sh
 source "$(dirname "$0")/lib.sh"
 
@@ -17,7 +18,11 @@ golangci-lint)
 		exit
 	fi
 	;;
-*) die "usage: $0 helm|golangci-lint" ;;
+promtool)
+	version=apt
+	if command -v promtool; then exit; fi
+	;;
+*) die "usage: $0 helm|golangci-lint|promtool" ;;
 esac
 
 # Built on this project's versions of the Kubernetes libraries, most of Helm is compiled already.
@@ -31,12 +36,24 @@ build_golangci-lint() {
 	GOBIN=$1 go install -ldflags='-s -w' "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$version"
 }
 
+# Installing the package would start a Prometheus server, so it is only unpacked.
+build_promtool() (
+	command -v apt-get >/dev/null || die "promtool is not installed: put the one from a Prometheus release on PATH"
+	cd "$1"
+	rm -f ./*.deb
+	# Debian 13 has given promtool a package of its own.
+	local package=prometheus
+	if apt-cache show promtool 2>/dev/null | grep '^Package: promtool$' >/dev/null; then package=promtool; fi
+	apt-get download -qq "$package" || die "cannot download $package: run apt-get update, or put promtool on PATH"
+	dpkg-deb --fsys-tarfile ./*.deb | tar --extract --strip-components=3 ./usr/bin/promtool
+)
+
 dir=$cache/tools/$name-$version
 mkdir -p "$dir"
 exec 9>"$dir/lock"
 flock 9
 if [[ ! -x $dir/$name ]]; then
-	say "building $name $version"
+	say "getting $name ($version)"
 	mkdir -p "$dir/new"
 	CGO_ENABLED=0 "build_$name" "$dir/new" >&2
 	mv "$dir/new/$name" "$dir/$name"

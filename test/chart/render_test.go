@@ -107,11 +107,10 @@ func TestCredentialsReachOnlyTheControllersDriver(t *testing.T) {
 	}, mounts)
 
 	node := nodePod(t, rendered, "lunar-node")
-	assert.False(t, *node.AutomountServiceAccountToken)
 	for _, volume := range node.Volumes {
 		assert.NotNil(t, volume.HostPath, volume.Name)
 	}
-	assert.NotContains(t, rendered, "ClusterRole/lunar-node")
+	assert.NotContains(t, string(rendered["ClusterRole/lunar-node"]), "secrets")
 	assert.NotContains(t, string(rendered["ClusterRole/lunar-controller"]), "secrets")
 }
 
@@ -140,7 +139,7 @@ func TestSnapshotsFollowTheCRDs(t *testing.T) {
 }
 
 func TestZonesAndCapacity(t *testing.T) {
-	rendered := render(t, "topologyKeys: [example.com/rack]", "--values", examplesDir+"values-zones.yaml")
+	rendered := render(t, "{topologyKeys: [example.com/rack], events: {enabled: false}}", "--values", examplesDir+"values-zones.yaml")
 	node := nodePod(t, rendered, "lunar-node")
 	assert.Subset(t, node.Containers[0].Args, []string{"--topology=example.com/rack", "--topology=topology.kubernetes.io/zone"})
 	assert.True(t, *node.AutomountServiceAccountToken)

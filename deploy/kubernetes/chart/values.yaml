@@ -72,6 +72,25 @@ groupSnapshots:
 #   microk8s                   /var/snap/microk8s/common/var/lib/kubelet
 kubeletDir: /var/lib/kubelet
 
+# Events on a claim when its health changes, and on a Node that fails a check.
+# For these the nodes may get a PersistentVolume by its name, and create events.
+events:
+  enabled: true
+
+# The first two need the Prometheus Operator's CRDs. Set the labels that your Prometheus or Grafana selects.
+monitoring:
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
 # 4 logs each call and each host command.
 logLevel: 2
 

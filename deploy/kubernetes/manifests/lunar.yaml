@@ -95,6 +95,24 @@ rules:
 ---
 # Source: lunar/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/instance: lunar
+    app.kubernetes.io/name: lunar
+    app.kubernetes.io/version: 0.1.0
+  name: lunar-node
+rules:
+  # A PersistentVolume names the claim that an event is for.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+# Source: lunar/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   labels:
@@ -105,6 +123,19 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lunar-controller}
 subjects:
   - {kind: ServiceAccount, name: lunar-controller, namespace: "lunar"}
+---
+# Source: lunar/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: lunar
+    app.kubernetes.io/name: lunar
+    app.kubernetes.io/version: 0.1.0
+  name: lunar-node
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lunar-node}
+subjects:
+  - {kind: ServiceAccount, name: lunar-node, namespace: "lunar"}
 ---
 # Source: lunar/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -165,7 +196,7 @@ spec:
         iscsi.lunar.csi/daemonset: lunar-node
     spec:
       serviceAccountName: lunar-node
-      automountServiceAccountToken: false
+      automountServiceAccountToken: true
       nodeSelector:
         kubernetes.io/os: linux
       priorityClassName: "system-node-critical"
@@ -190,6 +221,7 @@ spec:
             - --heal-interval=10s
             - --trim-interval=24h
             - --install-multipath-config=true
+            - --events=true
             - --http-address=[$(POD_IP)]:9743
             - -v=2
           env:
@@ -288,6 +320,7 @@ spec:
             - --endpoint=unix:///csi/csi.sock
             - --config=/etc/lunar/config.yaml
             - --leader-election
+            - --events=true
             - --http-address=:9742
             - -v=2
           env:

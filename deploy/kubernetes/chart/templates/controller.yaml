@@ -74,6 +74,7 @@ spec:
             - --endpoint=unix:///csi/csi.sock
             - --config=/etc/lunar/config.yaml
             - --leader-election
+            - --events={{ .Values.events.enabled }}
             - --http-address=:{{ $controller.httpPort }}
             - -v={{ .Values.logLevel }}
           env:

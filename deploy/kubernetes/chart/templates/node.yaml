@@ -31,7 +31,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: lunar-node
-      automountServiceAccountToken: {{ not (empty $topologyKeys) }}
+      automountServiceAccountToken: {{ or $.Values.events.enabled (not (empty $topologyKeys)) }}
       {{- include "lunar.scheduling" (list $ $node) | nindent 6 }}
       {{- with $expressions }}
       affinity:
@@ -58,6 +58,7 @@ spec:
             - --heal-interval={{ $node.healInterval }}
             - --trim-interval={{ $node.trimInterval }}
             - --install-multipath-config={{ $node.installMultipathConfig }}
+            - --events={{ $.Values.events.enabled }}
             {{- range $topologyKeys }}
             - --topology={{ . }}
             {{- end }}

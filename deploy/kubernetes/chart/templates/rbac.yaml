@@ -118,10 +118,22 @@ rules:
     verbs: [get]
 {{- end }}
 
-{{- if include "lunar.topologyKeys" . | fromJsonArray }}
+{{- $topologyKeys := include "lunar.topologyKeys" . | fromJsonArray }}
+{{- if or $topologyKeys .Values.events.enabled }}
 {{ include "lunar.boundRole" (list . "ClusterRole" "lunar-node" "" "lunar-node") }}
 rules:
+  {{- if $topologyKeys }}
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  {{- end }}
+  {{- if .Values.events.enabled }}
+  # A PersistentVolume names the claim that an event is for.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
 {{- end }}
