@@ -1,0 +1,214 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/lunar-csi/lunar/internal/backends"
+	"github.com/lunar-csi/lunar/internal/config"
+	"github.com/lunar-csi/lunar/internal/csiargs"
+	"github.com/lunar-csi/lunar/internal/fleet"
+	"github.com/lunar-csi/lunar/internal/importer"
+	"github.com/lunar-csi/lunar/internal/report"
+)
+
+func init() { commands = append(commands, importCommand) }
+
+// takeoverFlags are those that import and migrate share.
+type takeoverFlags struct {
+	config, array             string
+	revokeIdle, formatIfBlank bool
+	chapSecret                objectName
+}
+
+func (f *takeoverFlags) add(command *cobra.Command) {
+	flags := command.Flags()
+	flags.StringVar(&f.config, "config", "", "the driver's config `file`")
+	flags.StringVar(&f.array, "array", "", "the `name` of the array that holds the volumes")
+	flags.BoolVar(&f.revokeIdle, "revoke-idle", false, "end the access of hosts that are not connected")
+	flags.BoolVar(&f.formatIfBlank, "format-if-blank", false, "let a node format a volume that reads as blank")
+	flags.Var(&f.chapSecret, "chap-secret", "the Secret that holds the CHAP credentials")
+	_ = command.RegisterFlagCompletionFunc("array", func(*cobra.Command, []string, string) (names []string, _ cobra.ShellCompDirective) {
+		if read, err := config.Read(f.config); err == nil {
+			for _, a := range read.Arrays {
+				names = append(names, a.Name)
+			}
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	})
+}
+
+// open returns the config, and the array if one was named.
+func (f *takeoverFlags) open() (*config.Live, *fleet.Array, error) {
+	if f.config == "" {
+		return nil, nil, errors.New("--config is required")
+	}
+	live, err := config.Open(f.config, backends.All)
+	if err != nil {
+		return nil, nil, failed(err)
+	}
+	a, found := live.Fleet().Lookup(f.array)
+	if f.array != "" && !found {
+		live.Close()
+		return nil, nil, fmt.Errorf("--array is %q, and the config has only %s", f.array, fleet.Names(live.Fleet().Arrays()))
+	}
+	return live, a, nil
+}
+
+// objectName is the value of a flag that names a claim or a Secret.
+type objectName struct{ namespace, name string }
+
+func (n *objectName) String() string { return strings.TrimPrefix(n.namespace+"/"+n.name, "/") }
+func (*objectName) Type() string     { return "NAMESPACE/NAME" }
+
+func (n *objectName) Set(value string) error {
+	n.namespace, n.name, _ = strings.Cut(strings.TrimSpace(value), "/")
+	if len(validation.IsDNS1123Label(n.namespace))+len(validation.IsDNS1123Subdomain(n.name)) > 0 {
+		return errors.New("want NAMESPACE/NAME, in lower case")
+	}
+	return nil
+}
+
+func (n *objectName) secret() *corev1.SecretReference {
+	if n.name == "" {
+		return nil
+	}
+	return &corev1.SecretReference{Namespace: n.namespace, Name: n.name}
+}
+
+type importFlags struct {
+	takeoverFlags
+	all               bool
+	claim, luksSecret objectName
+	policy            string
+	options           importer.Options
+}
+
+func importCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "import --config FILE [--array NAME] (NAME-ON-ARRAY... | --all)",
+		Short: "Take over volumes that exist on an array, and print their PersistentVolumes",
+		Long: "Marks each volume as this cluster's, without copying or formatting it, and prints YAML for kubectl apply.\n" +
+			"It does not contact Kubernetes, and can be repeated. A host that is connected is never cut off.",
+		Example: "  csi-driver import --config config.yaml --claim shop/db sql-data | kubectl apply -f -\n" +
+			"  csi-driver import --config config.yaml --all --revoke-idle > lost-cluster.yaml",
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	f := &importFlags{}
+	f.add(command)
+	flags := command.Flags()
+	flags.BoolVar(&f.all, "all", false, "rebuild the objects of every volume that the config's cluster owns")
+	flags.BoolVar(&f.options.DryRun, "dry-run", false, "check and print, but change nothing on the array")
+	flags.StringVar(&f.options.FromCluster, "from-cluster", "", "allow volumes of the cluster with this `name`")
+	flags.Var(&f.claim, "claim", "also print this claim, and reserve the volume for it")
+	flags.StringVar(&f.options.StorageClass, "storage-class", "", "the class's `name`, which a claim needs in order to grow")
+	flags.StringVar(&f.policy, "reclaim-policy", "Retain", "Retain or Delete")
+	flags.StringVar(&f.options.FSType, "fs-type", "", "ext4 or xfs (default: whichever the volume holds)")
+	flags.BoolVar(&f.options.Block, "block", false, "use the volume as a raw block device")
+	flags.StringSliceVar(&f.options.AccessModes, "access-mode", nil, "the access `modes` (default: as the volume's labels say, else ReadWriteOnce)")
+	flags.Var(&f.luksSecret, "luks-secret", "the Secret that holds an encrypted volume's passphrase")
+	for name, values := range map[string][]string{
+		"reclaim-policy": {"Retain", "Delete"}, "fs-type": {csiargs.Ext4, csiargs.XFS},
+		"access-mode": {"ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany"},
+	} {
+		_ = command.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
+	}
+	command.MarkFlagsMutuallyExclusive("block", "fs-type")
+	for _, name := range []string{"claim", "block", "fs-type", "access-mode", "from-cluster"} {
+		command.MarkFlagsMutuallyExclusive("all", name)
+	}
+	command.RunE = func(command *cobra.Command, names []string) error {
+		if err := f.check(names); err != nil {
+			return err
+		}
+		return f.run(command, names)
+	}
+	return command
+}
+
+func (f *importFlags) check(names []string) (err error) {
+	o := &f.options
+	o.RevokeIdle, o.FormatIfBlank, o.CHAPSecret, o.LUKSSecret = f.revokeIdle, f.formatIfBlank, f.chapSecret.secret(), f.luksSecret.secret()
+	if f.claim.name != "" {
+		o.Claim = importer.ClaimRef(f.claim.namespace, f.claim.name)
+	}
+	for i, mode := range o.AccessModes {
+		if o.AccessModes[i], err = importer.ShortMode(strings.TrimSpace(mode)); err != nil {
+			return err
+		}
+	}
+	if strings.EqualFold(f.policy, "Delete") {
+		o.ReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+	}
+	switch o.FSType = strings.ToLower(o.FSType); {
+	case f.all == (len(names) > 0):
+		return errors.New("name volumes as the array does, or give --all")
+	case o.Claim != nil && len(names) > 1:
+		return errors.New("--claim is for one volume")
+	case o.ReclaimPolicy == "" && !strings.EqualFold(f.policy, "Retain"):
+		return fmt.Errorf("--reclaim-policy is %q: want Retain or Delete", f.policy)
+	case o.FSType != "" && o.FSType != csiargs.Ext4 && o.FSType != csiargs.XFS:
+		return fmt.Errorf("--fs-type is %q: want ext4, which also mounts ext2 and ext3, or xfs", o.FSType)
+	case o.StorageClass != "" && len(validation.IsDNS1123Subdomain(o.StorageClass)) > 0:
+		return fmt.Errorf("--storage-class is %q: want a class's name, in lower case", o.StorageClass)
+	case o.CHAPSecret != nil && o.LUKSSecret != nil && f.chapSecret != f.luksSecret:
+		return errors.New("a node is given one Secret: put the CHAP keys and the passphrase in the same one")
+	}
+	return nil
+}
+
+func (f *importFlags) run(command *cobra.Command, names []string) error {
+	live, chosen, err := f.open()
+	if err != nil {
+		return err
+	}
+	defer live.Close()
+	arrays := live.Fleet().Arrays()
+	if chosen != nil {
+		arrays = []*fleet.Array{chosen}
+	}
+	if len(arrays) > 1 && !f.all {
+		return fmt.Errorf("choose one of the arrays %s with --array", fleet.Names(arrays))
+	}
+	f.options.Cluster = live.Fleet().Cluster()
+	return failed(f.importAll(command, arrays, names))
+}
+
+// importAll prints each volume's objects at once, so that one failure loses no other's.
+func (f *importFlags) importAll(command *cobra.Command, arrays []*fleet.Array, names []string) error {
+	ctx, messages := command.Context(), report.NewPrinter(command.ErrOrStderr())
+	total, refused := 0, 0
+	show := func(result importer.Result) {
+		if total++; result.Err == nil {
+			result.Err = importer.WriteYAML(command.OutOrStdout(), result.Objects...)
+		}
+		for _, note := range result.Notes {
+			messages.Line(report.Warning, "%s", note)
+		}
+		if result.Err != nil {
+			refused++
+			messages.Line(report.Bad, "%v", result.Err)
+		}
+	}
+	if f.all {
+		importer.All(ctx, arrays, f.options, show)
+	}
+	for _, name := range names {
+		show(importer.Named(ctx, arrays[0], name, f.options))
+	}
+	if f.options.DryRun {
+		messages.Line(report.Plain, "This was a dry run: nothing was changed, so do not apply its output.")
+	}
+	switch {
+	case total == 0:
+		return fmt.Errorf("array %s holds no volume of cluster %q: the config must have the lost cluster's name", fleet.Names(arrays), f.options.Cluster)
+	case refused > 0:
+		return fmt.Errorf("%d of %d were not imported", refused, total)
+	}
+	return nil
+}

@@ -1,0 +1,234 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lunar-csi/lunar/internal/fleet"
+	"github.com/lunar-csi/lunar/internal/importer"
+	"github.com/lunar-csi/lunar/internal/migrate/source"
+	"github.com/lunar-csi/lunar/internal/version"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// plan lists the volumes and then the classes, both those in the journal and those yet to begin.
+func (r *run) plan(ctx context.Context) ([]*task, error) {
+	tasks := r.journalled(kindVolume)
+	// fresh are the volumes yet to begin, and twins those that lead to the same place on an array.
+	fresh, twins := map[*task]*source.Volume{}, map[string][]string{}
+	for i := range r.inventory.volumes {
+		pv := &r.inventory.volumes[i]
+		claim := r.inventory.claimOf(pv)
+		old := source.ReadVolume(pv, claim)
+		if old == nil {
+			continue
+		}
+		twins[placeOf(old)] = append(twins[placeOf(old)], pv.Name)
+		if known := named(tasks, pv.Name); known != nil {
+			if known.Status == Migrated && r.Cluster != nil {
+				known.refuse(fmt.Errorf("it was migrated, and PersistentVolume %s is back: remove that from your manifests, "+
+					"and delete it with the Retain policy", pv.Name))
+			}
+			continue
+		}
+		t := &task{Item: Item{Kind: kindVolume, Name: pv.Name, Source: old.Source.Name, Class: classOf(pv)}}
+		if claim != nil {
+			t.Claim = nameOf(claim)
+		}
+		tasks, fresh[t] = append(tasks, t), old
+	}
+	tasks, err := r.selectTasks(tasks, "of a driver that migrate knows")
+	if err != nil {
+		return nil, err
+	}
+	sortTasks(tasks)
+
+	for _, t := range tasks {
+		old := fresh[t]
+		if old == nil {
+			continue
+		}
+		if names := twins[placeOf(old)]; len(names) > 1 && old.Err == nil {
+			old.Err = sharedVolume(names...)
+		}
+		if e, err := r.planVolume(ctx, r.inventory.volume(t.Name), old); err != nil {
+			t.refuse(err)
+		} else {
+			*t = *e.task()
+		}
+	}
+	refuseTwins(tasks)
+	return append(tasks, r.planClasses(tasks)...), ctx.Err()
+}
+
+// journalled returns the items of one kind that earlier runs began and did not roll back.
+func (r *run) journalled(kind string) (tasks []*task) {
+	for _, e := range r.journal.entries {
+		t := e.task()
+		if t.Kind != kind || t.Status == RolledBack {
+			continue
+		}
+		if e.Rollback {
+			t.refuse(errors.New("its rollback is unfinished: finish that with --rollback --apply"))
+		}
+		tasks = append(tasks, t)
+	}
+	return tasks
+}
+
+func named(tasks []*task, name string) *task {
+	if i := slices.IndexFunc(tasks, func(t *task) bool { return t.Name == name }); i >= 0 {
+		return tasks[i]
+	}
+	return nil
+}
+
+func sortTasks(tasks []*task) {
+	slices.SortFunc(tasks, func(a, b *task) int { return cmp.Compare(a.title(), b.title()) })
+}
+
+func placeOf(v *source.Volume) string { return fmt.Sprint(v.Source.ArrayType, v.Handle, v.Names) }
+
+func sharedVolume(names ...string) error {
+	return fmt.Errorf("PersistentVolumes %s are one volume on the array: set all to Retain, and delete all but one", strings.Join(names, " and "))
+}
+
+// refuseTwins catches those that only the array could tell, such as one of dory's and one of HPE CSI's.
+func refuseTwins(tasks []*task) {
+	twins := map[string][]string{}
+	for _, t := range tasks {
+		if t.NewVolume != nil {
+			twins[t.NewVolume.Name] = append(twins[t.NewVolume.Name], t.Name)
+		}
+	}
+	for _, t := range tasks {
+		if t.Status == Ready && len(twins[t.NewVolume.Name]) > 1 {
+			t.refuse(sharedVolume(twins[t.NewVolume.Name]...))
+		}
+	}
+}
+
+func (r *run) planVolume(ctx context.Context, pv *corev1.PersistentVolume, old *source.Volume) (*entry, error) {
+	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
+	defer cancel()
+	claim := r.inventory.claimOf(pv)
+	spec, err := r.specFor(pv, claim, old)
+	if err = cmp.Or(old.Err, err, r.checkState(pv, claim)); err != nil {
+		return nil, err
+	}
+	if err := r.users.check(ctx, pv, claim); err != nil {
+		return nil, err
+	}
+	v, err := r.locate(ctx, old)
+	if err != nil {
+		return nil, err
+	}
+	spec.Name = v.NewName()
+	if err := r.checkFree(v, spec.Name); err != nil {
+		return nil, err
+	}
+	replacement, notes := r.replacement(pv, claim, v, spec)
+	if old.CHAP && r.CHAPSecret == nil {
+		notes = append(notes, noCHAP)
+	}
+	if len(v.Grants) > 0 {
+		notes = append(notes, "the import ends the access of "+v.Hosts())
+	}
+	return &entry{
+		Version: journalVersion, ClusterUID: r.inventory.clusterUID, Source: old.Source.Name, Notes: append(old.Notes, notes...),
+		Volume: &volumeRecord{
+			Mark: r.journal.newMark(), Array: v.Array.Name, Handle: v.Handle, NameOnArray: v.Name, Former: v.Former,
+			Usage: spec.Encode(), RevokeIdle: r.RevokeIdle, Old: pv, New: replacement, Claim: claim,
+		},
+	}, nil
+}
+
+// checkState refuses objects that could not be replaced safely.
+func (r *run) checkState(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) error {
+	destroys := pv.Spec.PersistentVolumeReclaimPolicy != "" && pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain
+	switch {
+	case pv.Annotations[markAnnotation] != "":
+		return markedByAnother(pv)
+	case pv.DeletionTimestamp != nil || claim != nil && claim.DeletionTimestamp != nil:
+		return errors.New("it is being deleted: to keep its data, set its policy to Retain and use csi-driver import")
+	case r.Cluster == nil && r.Apply && destroys:
+		return errors.New(savedPolicy)
+	case r.Cluster == nil:
+		return nil
+	case len(foreignFinalizers(pv)) > 0:
+		return fmt.Errorf("finalizer %s holds the PersistentVolume: have its owner remove it", foreignFinalizers(pv)[0])
+	case claim == nil && isReleased(pv) && destroys:
+		return errors.New("its claim is gone, so its driver may be deleting it: to keep it, set its policy to Retain")
+	case claim == nil:
+		return nil
+	case len(foreignFinalizers(claim)) > 0:
+		return fmt.Errorf("finalizer %s holds the claim: have its owner remove it", foreignFinalizers(claim)[0])
+	case claim.Status.Phase != corev1.ClaimBound:
+		return fmt.Errorf("claim %s is not bound to it yet: wait for that, or delete the claim", nameOf(claim))
+	}
+	return nil
+}
+
+func markedByAnother(pv *corev1.PersistentVolume) error {
+	return fmt.Errorf("a migration with the journal at %s has begun on it: finish or roll back that one or, "+
+		"if its journal is lost, remove the annotation %s from PersistentVolume %s", pv.Annotations[markAnnotation], markAnnotation, pv.Name)
+}
+
+// arraysFor returns the arrays that may hold a driver's volumes.
+func (r *run) arraysFor(s *source.Source) (arrays []*fleet.Array, err error) {
+	if r.Array != nil {
+		return []*fleet.Array{r.Array}, nil
+	}
+	for _, configured := range r.Config.Config().Arrays {
+		if a, ok := r.Config.Fleet().Lookup(configured.Name); ok && configured.Type == s.ArrayType {
+			arrays = append(arrays, a)
+		}
+	}
+	if len(arrays) == 0 {
+		return nil, fmt.Errorf("the config has no array of type %s: add it, or name another with --array", s.ArrayType)
+	}
+	return arrays, nil
+}
+
+func (r *run) locate(ctx context.Context, old *source.Volume) (importer.Volume, error) {
+	arrays, err := r.arraysFor(old.Source)
+	if err != nil {
+		return importer.Volume{}, err
+	}
+	for _, a := range arrays {
+		if r.unreachable[a] == nil {
+			_, r.unreachable[a] = importer.Backend(ctx, a)
+		}
+		if err := r.unreachable[a]; err != nil {
+			return importer.Volume{}, err
+		}
+	}
+	if old.Handle == "" {
+		return importer.Locate(ctx, arrays, old.Names...)
+	}
+	for _, a := range arrays {
+		switch volume, err := a.Backend.Get(ctx, old.Handle); {
+		case err == nil:
+			return importer.Locate(ctx, []*fleet.Array{a}, volume.Name)
+		case !errors.Is(err, array.ErrNotFound):
+			return importer.Volume{}, fmt.Errorf("look for volume %s on array %s: %w", old.Handle, a.Name, err)
+		}
+	}
+	return importer.Volume{}, fmt.Errorf("array %s has no volume with the ID %s", fleet.Names(arrays), old.Handle)
+}
+
+// checkFree refuses a volume that is Lunar's already, or that others can reach.
+func (r *run) checkFree(v importer.Volume, newName string) error {
+	for _, pv := range r.inventory.volumes {
+		if csi := pv.Spec.CSI; pv.Name == newName || csi != nil && csi.Driver == version.DriverName && csi.VolumeHandle == v.ID() {
+			return fmt.Errorf("%s already has PersistentVolume %s: set both to Retain, and delete one", v, pv.Name)
+		}
+	}
+	return v.Check(r.Config.Fleet().Cluster(), importer.Consent{RevokeIdle: r.RevokeIdle})
+}
