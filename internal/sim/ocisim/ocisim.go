@@ -26,6 +26,7 @@ const (
 	OtherDomain      = "Uocm:PHX-AD-2"
 	Tenancy          = "ocid1.tenancy.oc1..aaaaaaaatenancy"
 	User             = "ocid1.user.oc1..aaaaaaaauser"
+	VaultKey         = "ocid1.key.oc1.phx.aaaavault.aaaaaaaakey"
 	Compartment      = "ocid1.compartment.oc1..aaaaaaaastorage"
 	OtherCompartment = "ocid1.compartment.oc1..aaaaaaaacompute"
 )

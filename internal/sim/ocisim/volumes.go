@@ -25,6 +25,7 @@ type volume struct {
 	Hydrated bool              `json:"isHydrated"`
 	Tags     map[string]string `json:"freeformTags"`
 	Source   *source           `json:"sourceDetails"`
+	Key      string            `json:"kmsKeyId,omitempty"`
 	Group    string            `json:"volumeGroupId,omitempty"`
 
 	changingLevel bool
@@ -48,6 +49,7 @@ type newVolume struct {
 	Compartment string  `json:"compartmentId"`
 	Domain      string  `json:"availabilityDomain"`
 	Source      *source `json:"sourceDetails"`
+	Key         string  `json:"kmsKeyId"`
 }
 
 // decodeChange reads a body, and checks the change within it.
@@ -81,6 +83,9 @@ func (s *Sim) createVolume(r *request) (any, *refusal) {
 	if !knownDomain(body.Domain) {
 		return nil, invalid("availabilityDomain is not valid")
 	}
+	if body.Key != "" && body.Key != VaultKey {
+		return nil, relatedNotFound("kmsKeyId")
+	}
 	size := *cmp.Or(body.SizeGB, new(int64(defaultGB)))
 	from, refused := s.checkSource(body, size)
 	if refused = cmp.Or(refused, s.checkLimit(body.Domain, size)); refused != nil {
@@ -88,7 +93,7 @@ func (s *Sim) createVolume(r *request) (any, *refusal) {
 	}
 	v := &volume{
 		record: newRecord("volume", body.Compartment, body.DisplayName, provisioning), Domain: body.Domain, SizeGB: size, SizeMB: size << 10,
-		VPUs: *cmp.Or(body.VPUs, new(int64(defaultVPUs))), Tags: body.Tags, Source: body.Source, Hydrated: from == "",
+		VPUs: *cmp.Or(body.VPUs, new(int64(defaultVPUs))), Tags: body.Tags, Source: body.Source, Hydrated: from == "", Key: body.Key,
 	}
 	if v.visible = time.Now().Add(s.options.ListLag); v.Source != nil && v.Source.Type == "volumeBackup" {
 		v.State = "RESTORING"

@@ -1,0 +1,150 @@
+package oci
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/oracle/oci-go-sdk/v65/core"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// former is what an import overwrites: the tags of Lunar's that the volume had, if any.
+type former struct {
+	Version string            `json:"version"`
+	Tags    map[string]string `json:"tags"`
+}
+
+// Locate takes an OCID or a display name.
+func (b *backend) Locate(ctx context.Context, name string) (array.Candidate, error) {
+	v, err := b.locate(ctx, strings.TrimSpace(name))
+	if err != nil {
+		return array.Candidate{}, err
+	}
+	if err := cmp.Or(b.checkPlace(v), b.checkFits(deref(v.Id))); err != nil {
+		return array.Candidate{}, err
+	}
+	attachments, connected, err := b.users(ctx, deref(v.Id))
+	if err != nil {
+		return array.Candidate{}, err
+	}
+	note, err := json.Marshal(former{Version: formatVersion, Tags: withLabelTags(nil, v.FreeformTags)})
+	return array.Candidate{Volume: toVolume(v, attachments), Connected: connected, Former: string(note)}, err
+}
+
+func (b *backend) locate(ctx context.Context, name string) (core.Volume, error) {
+	if isOCID(kindVolume, name) {
+		return b.volume(ctx, name)
+	}
+	named, err := b.volumes(ctx, &name)
+	if err != nil {
+		return core.Volume{}, err
+	}
+	var matches []string
+	named = slices.DeleteFunc(named, func(v core.Volume) bool { return deref(v.DisplayName) != name })
+	for _, v := range named {
+		matches = append(matches, deref(v.Id))
+	}
+	switch len(named) {
+	case 0:
+		return core.Volume{}, array.Errorf(array.ErrNotFound, "no volume is named %.255q in the array's compartment and availabilityDomain", name)
+	case 1:
+		return named[0], nil
+	}
+	return core.Volume{}, array.Errorf(array.ErrInvalid, "%d volumes are named %q: give the OCID of one of %s", len(named), name, strings.Join(matches, ", "))
+}
+
+// checkPlace refuses a volume that this array's listings would never show.
+func (b *backend) checkPlace(v core.Volume) error {
+	if deref(v.CompartmentId) != b.Compartment || !strings.EqualFold(deref(v.AvailabilityDomain), b.AvailabilityDomain) {
+		return array.Errorf(array.ErrInvalid, "volume %s needs an array with compartment: %s and availabilityDomain: %s",
+			deref(v.Id), deref(v.CompartmentId), deref(v.AvailabilityDomain))
+	}
+	return nil
+}
+
+// users returns a volume's attachments, and the instances that may be using them. The service does not know
+// who is logged in, so that is every instance that is not known to be off.
+func (b *backend) users(ctx context.Context, handle string) (attachments []core.VolumeAttachment, connected []string, err error) {
+	if attachments, err = b.attachmentsOf(ctx, handle); err != nil {
+		return nil, nil, err
+	}
+	for _, a := range attachments {
+		instance, err := b.instance(ctx, deref(a.GetInstanceId()))
+		if err != nil && !hidden(err) {
+			return nil, nil, err
+		}
+		if instance.LifecycleState != core.InstanceLifecycleStateStopped && instance.LifecycleState != core.InstanceLifecycleStateTerminated {
+			connected = append(connected, deref(a.GetInstanceId()))
+		}
+	}
+	return attachments, connected, nil
+}
+
+func (b *backend) Import(ctx context.Context, req array.ImportRequest) (array.Volume, error) {
+	unlock, err := b.locks.Lock(ctx, req.Handle)
+	if err != nil {
+		return array.Volume{}, err
+	}
+	defer unlock()
+	v, err := b.awaitUsable(ctx, req.Handle)
+	if err != nil {
+		return array.Volume{}, err
+	}
+	labels := encodeLabels(kindVolume, req.Labels)
+	if err := cmp.Or(b.checkPlace(v), checkLevel(v), checkTags(withLabelTags(v.FreeformTags, labels))); err != nil {
+		return array.Volume{}, err
+	}
+	attachments, connected, err := b.users(ctx, req.Handle)
+	switch {
+	case err != nil:
+		return array.Volume{}, err
+	case len(connected) > 0:
+		return array.Volume{}, array.Errorf(array.ErrInUse, "volume %s is attached to %s, which may be using it: detach it, or stop the instance",
+			req.Handle, strings.Join(connected, ", "))
+	case len(attachments) > 0 && !req.RevokeIdle:
+		return array.Volume{}, array.Errorf(array.ErrInUse, "volume %s is attached to the stopped instance %s: detach it, or allow revoking idle access",
+			req.Handle, deref(attachments[0].GetInstanceId()))
+	}
+	if err := b.detachAll(ctx, attachments); err != nil {
+		return array.Volume{}, err
+	}
+	if v, err = b.relabel(ctx, req.Handle, labels); len(attachments) > 0 {
+		err = unsettled(err)
+	}
+	return toVolume(v, nil), err
+}
+
+// Release puts the tags back. It cannot bring back an attachment, since each has its own target and secret.
+func (b *backend) Release(ctx context.Context, handle, note string) error {
+	var before former
+	if json.Unmarshal([]byte(note), &before) != nil || before.Version != formatVersion {
+		return array.Errorf(array.ErrInvalid, "the note of volume %s from before its import is damaged, or from a newer version of Lunar", handle)
+	}
+	unlock, err := b.locks.Lock(ctx, handle)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	volume, err := b.Get(ctx, handle)
+	if err != nil {
+		return err
+	}
+	if owner := volume.Labels.Cluster; owner != "" && owner != b.cluster && owner != before.Tags[tagCluster] {
+		return array.Errorf(array.ErrInUse, "volume %s has since become cluster %s's: release it there", handle, owner)
+	}
+	for _, grant := range volume.Grants {
+		if grant.Host.Name != "" {
+			return array.Errorf(array.ErrInUse, "volume %s is attached to node %s: stop its pods first", handle, grant.Host.Name)
+		}
+	}
+	_, err = b.relabel(ctx, handle, before.Tags)
+	return err
+}
+
+func (b *backend) relabel(ctx context.Context, handle string, labels map[string]string) (core.Volume, error) {
+	return b.update(ctx, handle, func(v core.Volume) core.UpdateVolumeDetails { return retag(v, withLabelTags(v.FreeformTags, labels)) })
+}

@@ -1,0 +1,175 @@
+// Package oci is the back end for Oracle Cloud's Block Volume service, in one compartment and one
+// availability domain. Handles are OCIDs.
+package oci
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/oracle/oci-go-sdk/v65/common"
+	"github.com/oracle/oci-go-sdk/v65/core"
+
+	"github.com/lunar-csi/lunar/internal/ids"
+	"github.com/lunar-csi/lunar/internal/keylock"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const (
+	// gib is what the service calls a GB.
+	gib           = 1 << 30
+	minSize       = 50 * gib
+	maxSize       = 32768 * gib
+	maxNameLength = 128
+	// Oracle promises no length for an OCID. The longest known have 101 bytes.
+	maxHandleLength = 120
+	apiVersion      = "20160918"
+)
+
+type backend struct {
+	settings
+	cluster         string
+	maxHandleLength int
+
+	storage   core.BlockstorageClient
+	compute   core.ComputeClient
+	limits    common.BaseClient
+	endpoints []*endpoint
+
+	// locks queues the changes to one name or one OCID: the service would take two volumes of one name.
+	locks keylock.Set
+}
+
+var (
+	_ array.CapacityReporter = (*backend)(nil)
+	_ array.Cloner           = (*backend)(nil)
+	_ array.Describer        = (*backend)(nil)
+	_ array.Expander         = (*backend)(nil)
+	_ array.HealthReporter   = (*backend)(nil)
+	_ array.Importer         = (*backend)(nil)
+	_ array.Modifier         = (*backend)(nil)
+	_ array.Snapshotter      = (*backend)(nil)
+)
+
+// New is an [array.Constructor].
+func New(options array.Options) (array.Array, error) {
+	var s settings
+	if err := options.Decode(&s); err != nil {
+		return nil, err
+	}
+	if err := s.check(); err != nil {
+		return nil, err
+	}
+	b := &backend{
+		settings: s.withDefaults(), cluster: options.Cluster,
+		maxHandleLength: min(maxHandleLength, ids.MaxIDLength-len(ids.ID{Array: options.Name}.String())),
+	}
+	if err := b.connect(); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// connect fills the SDK's clients in by hand. Their constructors would contact the metadata service, read
+// the environment and add a circuit breaker, through which one busy volume can stop the calls for all.
+func (b *backend) connect() error {
+	main, err := b.open("endpoint", b.Endpoint)
+	if err != nil {
+		return err
+	}
+	limits, err := b.open("limitsEndpoint", b.LimitsEndpoint)
+	if err != nil {
+		return err
+	}
+	signer, err := b.signer()
+	if err != nil {
+		return err
+	}
+	b.storage.BaseClient, b.compute.BaseClient = main.client(apiVersion, signer), main.client(apiVersion, signer)
+	b.limits = limits.client(limitsVersion, signer)
+	return nil
+}
+
+func (b *backend) signer() (common.HTTPRequestSigner, error) {
+	if b.Auth == authAPIKey {
+		return newAPIKey(b.settings)
+	}
+	authService, err := b.open("authEndpoint", b.AuthEndpoint)
+	if err != nil {
+		return nil, err
+	}
+	metadata, err := openMetadata("metadataURL", b.MetadataURL)
+	if err != nil {
+		return nil, err
+	}
+	b.endpoints = append(b.endpoints, metadata.endpoint)
+	return &principal{metadata: metadata, authService: authService}, nil
+}
+
+func (b *backend) open(key, address string) (*endpoint, error) {
+	e, err := openService(key, address, b.CAFile)
+	if err == nil {
+		b.endpoints = append(b.endpoints, e)
+	}
+	return e, err
+}
+
+// Close drops idle connections.
+func (b *backend) Close() error {
+	for _, e := range b.endpoints {
+		e.http.CloseIdleConnections()
+	}
+	return nil
+}
+
+func (b *backend) Traits() array.Traits {
+	return array.Traits{
+		MaxNameLength: maxNameLength, MaxHandleLength: b.maxHandleLength, SizeUnit: gib, MinSize: minSize, MaxSize: maxSize,
+		Labels: true, Topology: topology(b.AvailabilityDomain),
+		Parameters: []string{keyKMSKey}, MutableParameters: []string{keyDescription, keyVPUs},
+	}
+}
+
+// Serial names the place whose volumes this array stands for, once the service shows that it is there.
+func (b *backend) Serial(ctx context.Context) (string, error) {
+	_, err := read(ctx, b.storage.ListVolumes, core.ListVolumesRequest{
+		CompartmentId: &b.Compartment, AvailabilityDomain: &b.AvailabilityDomain, Limit: new(1),
+	})
+	if err != nil {
+		return "", b.listFailed("volumes", err)
+	}
+	return strings.ToLower(b.AvailabilityDomain) + "/" + b.Compartment, nil
+}
+
+// listFailed names the keys to mend where the service has refused a listing.
+func (b *backend) listFailed(what string, err error) error {
+	if !hidden(err) && codeOf(err) != codeInvalidParameter {
+		return fmt.Errorf("list %s: %w", what, err)
+	}
+	return array.Errorf(array.ErrDenied, "list %s: %s: check compartment (%s), availabilityDomain (%s) and region, "+
+		"and that a policy allows managing %s there", what, err.Error(), b.Compartment, b.AvailabilityDomain, what)
+}
+
+// checkHandle keeps all that is not an OCID of this kind out of URLs.
+func (b *backend) checkHandle(kind, handle string) error {
+	if !isOCID(kind, handle) || len(handle) > b.maxHandleLength {
+		return array.Errorf(array.ErrNotFound, "%.130q is not the OCID of a %s", handle, kind)
+	}
+	return nil
+}
+
+// checkFits refuses to hand out an OCID from which no ID can be made.
+func (b *backend) checkFits(id string) error {
+	if len(id) > b.maxHandleLength {
+		return array.Errorf(array.ErrUnavailable, "OCID %s is over the %d bytes that an ID has room for: give the array a shorter name", id, b.maxHandleLength)
+	}
+	return nil
+}
+
+// deref reads one of the SDK's optional fields.
+func deref[T any](field *T) (value T) {
+	if field != nil {
+		value = *field
+	}
+	return value
+}

@@ -1,0 +1,155 @@
+package oci
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/oracle/oci-go-sdk/v65/common"
+	"github.com/oracle/oci-go-sdk/v65/common/auth"
+
+	"github.com/lunar-csi/lunar/internal/keylock"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const (
+	sessionKeyBits = 2048
+	renewBefore    = 5 * time.Minute
+)
+
+// principal signs as the instance that it runs on. The SDK's own provider makes the same exchange, but takes
+// no context, sleeps for minutes when metadata is down, and keeps its addresses in variables of its package.
+type principal struct {
+	metadata    metadata
+	authService *endpoint
+
+	lock    keylock.Set
+	session signingKey
+	renewAt time.Time
+}
+
+func (p *principal) Sign(req *http.Request) error {
+	session, err := p.current(callerOf(req))
+	if err != nil {
+		// Only the text goes on: the auth service's codes say nothing about what this request asks for.
+		kind := array.ErrUnavailable
+		if errors.Is(err, array.ErrDenied) {
+			kind = array.ErrDenied
+		}
+		return array.Errorf(kind, "auth: instancePrincipal: %s", err.Error())
+	}
+	return common.DefaultRequestSigner(session).Sign(req)
+}
+
+func (p *principal) current(ctx context.Context) (signingKey, error) {
+	unlock, err := p.lock.Lock(ctx, "")
+	if err != nil {
+		return signingKey{}, err
+	}
+	defer unlock()
+	if time.Now().After(p.renewAt) {
+		err = p.renew(ctx)
+	}
+	return p.session, err
+}
+
+// renew has the instance's certificate vouch for a new key, and gets the token that names that key.
+func (p *principal) renew(ctx context.Context) error {
+	instanceKey, details, err := p.identity(ctx)
+	if err != nil {
+		return err
+	}
+	key, err := rsa.GenerateKey(rand.Reader, sessionKeyBits)
+	if err != nil {
+		return err
+	}
+	public, err := x509.MarshalPKIXPublicKey(key.Public())
+	if err != nil {
+		return err
+	}
+	details.PublicKey = base64.StdEncoding.EncodeToString(public)
+
+	signer := common.RequestSigner(instanceKey, []string{"date", "(request-target)"}, common.DefaultBodyHeaders())
+	reply, err := change(ctx, plain[auth.Token](p.authService.client("v1", signer)), func() (http.Request, error) {
+		return common.MakeDefaultHTTPRequestWithTaggedStruct(http.MethodPost, "/x509", struct {
+			Details auth.X509FederationDetails `contributesTo:"body"`
+		}{details})
+	})
+	if err != nil {
+		return fmt.Errorf("get a token from authEndpoint, which must be in the instance's region: %w", err)
+	}
+	expires, err := expiry(reply.Token)
+	if err == nil {
+		p.session, p.renewAt = signingKey{id: "ST$" + reply.Token, key: key}, expires.Add(-renewBefore)
+	}
+	return err
+}
+
+// identity reads the instance's certificates and key, which Oracle replaces several times a day.
+func (p *principal) identity(ctx context.Context) (key signingKey, details auth.X509FederationDetails, err error) {
+	leaf, err := p.certificate(ctx, "/identity/cert.pem")
+	if err != nil {
+		return key, details, err
+	}
+	intermediate, err := p.certificate(ctx, "/identity/intermediate.pem")
+	if err != nil {
+		return key, details, err
+	}
+	text, err := p.metadata.get(ctx, "/identity/key.pem")
+	if err != nil {
+		return key, details, err
+	}
+	if key.key, err = common.PrivateKeyFromBytesWithPassword(text, nil); err != nil {
+		return key, details, errors.New("the metadata service gave no private key: check metadataURL")
+	}
+	sum := sha256.Sum256(leaf.Raw)
+	key.id = tenancyOf(leaf) + "/fed-x509-sha256/" + fingerprint(sum[:])
+	return key, auth.X509FederationDetails{
+		Certificate: base64.StdEncoding.EncodeToString(leaf.Raw), FingerprintAlgorithm: "SHA256",
+		IntermediateCertificates: []string{base64.StdEncoding.EncodeToString(intermediate.Raw)},
+	}, nil
+}
+
+func (p *principal) certificate(ctx context.Context, path string) (*x509.Certificate, error) {
+	text, err := p.metadata.get(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	block, _ := pem.Decode(text)
+	if block == nil {
+		return nil, fmt.Errorf("the metadata service's %s is no certificate: check metadataURL", path)
+	}
+	return x509.ParseCertificate(block.Bytes)
+}
+
+func tenancyOf(leaf *x509.Certificate) string {
+	for _, name := range leaf.Subject.Names {
+		if tenancy, ok := strings.CutPrefix(fmt.Sprint(name.Value), "opc-tenant:"); ok {
+			return tenancy
+		}
+	}
+	return ""
+}
+
+func expiry(token string) (time.Time, error) {
+	var claims struct {
+		Expires float64 `json:"exp"`
+	}
+	_, rest, _ := strings.Cut(token, ".")
+	payload, _, _ := strings.Cut(rest, ".")
+	text, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(payload, "="))
+	if err != nil || json.Unmarshal(text, &claims) != nil || claims.Expires == 0 {
+		return time.Time{}, errors.New("the auth service's token does not say when it expires: check authEndpoint")
+	}
+	return time.Unix(int64(claims.Expires), 0), nil
+}
