@@ -7,3 +7,6 @@ source "$(dirname "$0")/lib.sh"
 version=$(release)
 CGO_ENABLED=0 go build -buildvcs=false -ldflags="-s -w -X github.com/lunar-csi/lunar/internal/version.release=$version" \
 	-o "$1/" "${@:2}" ./cmd/csi-driver ./cmd/array-agent
+# With these on PATH, kubectl has the command lunar, and completes it.
+ln -sf csi-driver "$1/kubectl-lunar"
+ln -sf csi-driver "$1/kubectl_complete-lunar"

@@ -2,73 +2,30 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
 	"github.com/lunar-csi/lunar/internal/agent/daemon"
-	"github.com/lunar-csi/lunar/internal/version"
+	"github.com/lunar-csi/lunar/internal/cli"
 )
 
-const (
-	exitFailed = 1
-	exitUsage  = 2
-)
+func main() { cli.Main(rootCommand(), os.Args[1:]) }
 
-// failure is an error of a command that was used rightly.
-type failure struct{ error }
-
-func failed(err error) error {
-	if err == nil {
-		return nil
-	}
-	return failure{err}
-}
-
-func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	code := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
-	stop()
-	klog.Flush()
-	os.Exit(code)
-}
-
-func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+func rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:               "array-agent",
-		Short:             "Turn this host into an iSCSI array for Lunar",
-		Version:           version.String(),
-		SilenceUsage:      true,
-		SilenceErrors:     true,
-		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
-		RunE:              func(*cobra.Command, []string) error { return errors.New("name a command: init or serve") },
+		Use:   "array-agent",
+		Short: "Turn this host into an iSCSI array for Lunar",
+		RunE:  func(*cobra.Command, []string) error { return errors.New("name a command: init or serve") },
 	}
-	root.SetVersionTemplate("array-agent {{.Version}}\n")
 	root.Flags().Bool("version", false, "print the version")
 	root.AddCommand(initCommand(), serveCommand())
-	root.SetArgs(args)
-	root.SetOut(stdout)
-	root.SetErr(stderr)
-
-	command, err := root.ExecuteContextC(ctx)
-	if err == nil {
-		return 0
-	}
-	fmt.Fprintln(stderr, "array-agent:", err)
-	if errors.As(err, new(failure)) {
-		return exitFailed
-	}
-	fmt.Fprintf(stderr, "See %s --help.\n", command.CommandPath())
-	return exitUsage
+	return root
 }
 
 func initCommand() *cobra.Command {
@@ -83,12 +40,12 @@ func initCommand() *cobra.Command {
 			}
 			block, err := setup.Init(command.Context())
 			if err != nil {
-				return failed(err)
+				return cli.Failed(err)
 			}
 			command.PrintErrf("This host is set up, with the portals %s.\n"+
 				"Start array-agent serve, and add this to the driver's config:\n\n", strings.Join(setup.Portals, ", "))
 			_, err = fmt.Fprint(command.OutOrStdout(), block)
-			return failed(err)
+			return cli.Failed(err)
 		},
 	}
 	flags := command.Flags()
@@ -112,7 +69,7 @@ func serveCommand() *cobra.Command {
 		Short: "Restore the exports and serve the REST API",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			return failed(daemon.Serve(command.Context(), configDir))
+			return cli.Failed(daemon.Serve(command.Context(), configDir))
 		},
 	}
 	command.Flags().StringVar(&configDir, "config-dir", daemon.DefaultConfigDir, "`directory` that init wrote the config to")

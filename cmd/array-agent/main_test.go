@@ -7,11 +7,13 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/lunar-csi/lunar/internal/cli"
 )
 
 func execute(t *testing.T, args ...string) (code int, stdout, stderr string) {
 	var out, errOut strings.Builder
-	code = run(t.Context(), args, &out, &errOut)
+	code = cli.Run(t.Context(), rootCommand(), args, &out, &errOut)
 	return code, out.String(), errOut.String()
 }
 
@@ -34,7 +36,7 @@ func TestWrongUsageChangesNothing(t *testing.T) {
 		"without a comma":  initArgs(dir, "--directory", dir+"/a,b"),
 	} {
 		code, _, stderr := execute(t, args...)
-		require.Equal(t, exitUsage, code, want)
+		require.Equal(t, cli.ExitUsage, code, want)
 		require.Contains(t, stderr, want)
 	}
 	entries, err := os.ReadDir(dir)
@@ -61,14 +63,14 @@ func TestInitNeverReplacesASetUp(t *testing.T) {
 	require.Zero(t, code)
 	require.Equal(t, block, again)
 	code, _, stderr := execute(t, initArgs(dir, "--overcommit", "3")...)
-	require.Equal(t, exitFailed, code)
+	require.Equal(t, cli.ExitFailed, code)
 	require.Contains(t, stderr, "already set up")
 	require.Equal(t, before, secrets())
 }
 
 func TestServeNeedsInit(t *testing.T) {
 	code, _, stderr := execute(t, "serve", "--config-dir", t.TempDir())
-	require.Equal(t, exitFailed, code)
+	require.Equal(t, cli.ExitFailed, code)
 	require.Contains(t, stderr, "run array-agent init first")
 }
 

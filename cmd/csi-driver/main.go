@@ -5,74 +5,55 @@ import (
 	"context"
 	"errors"
 	"flag"
-	"fmt"
 	"io"
 	"os"
-	"os/signal"
-	"syscall"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/lunar-csi/lunar/internal/version"
+	"github.com/lunar-csi/lunar/internal/cli"
 )
 
 const (
-	exitFailed = 1
-	exitUsage  = 2
+	exitFailed = cli.ExitFailed
+	exitUsage  = cli.ExitUsage
 )
 
-var commands = []func() *cobra.Command{serveCommand, checkConfigCommand, selftestCommand}
-
-func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// A second signal ends the process at once.
-	context.AfterFunc(ctx, stop)
-	code := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
-	klog.Flush()
-	os.Exit(code)
-}
-
-// failure is an error in a command's work. Any other error is one of usage.
-type failure struct{ error }
-
-func failed(err error) error {
-	if err == nil {
-		return nil
-	}
-	return failure{err}
-}
+var (
+	commands = []func() *cobra.Command{serveCommand, checkConfigCommand, selftestCommand}
+	failed   = cli.Failed
+)
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	root := rootCommand()
-	root.SetArgs(append([]string{}, args...))
-	root.SetOut(stdout)
-	root.SetErr(stderr)
-	command, err := root.ExecuteContextC(ctx)
-	if err == nil {
-		return 0
+	return cli.Run(ctx, rootCommand(), args, stdout, stderr)
+}
+
+func main() { cli.Main(calledAs(os.Args)) }
+
+// calledAs lets links make the program a plugin of kubectl, and that plugin's completion.
+func calledAs(argv []string) (root *cobra.Command, args []string) {
+	root, args = rootCommand(), argv[1:]
+	switch filepath.Base(argv[0]) {
+	case "kubectl-lunar":
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl lunar"}
+	case "kubectl_complete-lunar":
+		args = append([]string{cobra.ShellCompRequestCmd}, args...)
 	}
-	fmt.Fprintf(stderr, "csi-driver: %v\n", err)
-	if errors.As(err, &failure{}) {
-		return exitFailed
-	}
-	fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", command.CommandPath())
-	return exitUsage
+	return root, args
 }
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:               "csi-driver",
-		Short:             "Lunar, a Kubernetes CSI driver for iSCSI arrays",
-		Version:           version.String(),
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
+		Use:   "csi-driver",
+		Short: "Lunar, a Kubernetes CSI driver for iSCSI arrays",
+		Example: `  csi-driver explain shop/data         # why is this claim not mounted?
+  csi-driver doctor                    # is this host fit to be a node?
+  source <(csi-driver completion bash)`,
 		RunE: func(*cobra.Command, []string) error {
-			return errors.New("name a command, such as serve or selftest")
+			return errors.New("name a command, such as explain, doctor or serve")
 		},
 	}
-	root.SetVersionTemplate("csi-driver {{.Version}}\n")
 	logFlags := flag.NewFlagSet("klog", flag.ContinueOnError)
 	klog.InitFlags(logFlags)
 	verbosity := logFlags.Lookup("v")

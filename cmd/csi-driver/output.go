@@ -20,6 +20,7 @@ const (
 func outputFlag(command *cobra.Command) *format {
 	output := formatText
 	command.Flags().VarP(&output, "output", "o", "text or json")
+	_ = command.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{string(formatText), string(formatJSON)}, cobra.ShellCompDirectiveNoFileComp))
 	return &output
 }
 
