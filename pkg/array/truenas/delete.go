@@ -1,0 +1,105 @@
+package truenas
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// Delete checks everything first: TrueNAS cuts off access even for a delete that it then refuses.
+// It never asks for recursion, which on TrueNAS 26 destroys clones.
+func (b *backend) Delete(ctx context.Context, handle string) error {
+	return b.changeVolume(ctx, handle, func(c *change, v *volume) error {
+		if len(v.admitted) > 0 {
+			return array.Errorf(array.ErrInUse, "zvol %s is granted to initiator %s", v.zvol.ID, v.admitted[0])
+		}
+		if err := inTurn(ctx, v, c.checkNoDependents, c.unexport); err != nil {
+			return err
+		}
+		if err := c.write(ctx, nil, "pool.dataset.delete", v.zvol.ID); err != nil {
+			return err
+		}
+		// TrueNAS 26 reports success for a zvol that was busy.
+		switch _, err := b.loadZvol(ctx, handle); {
+		case err == nil:
+			return notApplied("delete zvol %s", v.zvol.ID)
+		case !errors.Is(err, array.ErrNotFound):
+			return err
+		}
+		return c.dropPending(ctx, handle)
+	})
+}
+
+// checkNoDependents clears away the private snapshots of clones that were never made.
+func (c *change) checkNoDependents(ctx context.Context, v *volume) error {
+	rows, err := c.snapshots(ctx, filter{"dataset", "=", v.zvol.ID})
+	for _, row := range rows {
+		if !strings.HasPrefix(row.Name, privatePrefix) {
+			return array.Errorf(array.ErrHasDependents, "zvol %s has snapshot %s", v.zvol.ID, row.Name)
+		}
+	}
+	for _, row := range rows {
+		if err := c.destroySnapshot(ctx, row.ID); err != nil {
+			return err
+		}
+		// Nobody could see that snapshot, so a refusal that follows has still changed nothing.
+		c.begun = false
+	}
+	return err
+}
+
+func (b *backend) DeleteSnapshot(ctx context.Context, handle string) error {
+	return b.changeSnapshot(ctx, handle, func(c *change, row snapshotRow) error {
+		if err := c.destroySnapshot(ctx, row.ID); err != nil || !row.deleted() {
+			return err
+		}
+		return c.setProperties(ctx, row.Dataset, unset(deletedKey(row.Txg)))
+	})
+}
+
+func (c *change) destroySnapshot(ctx context.Context, id string) error {
+	err := c.write(ctx, nil, "pool.snapshot.delete", id)
+	if r := refusalOf(err); r.blames("defer") || r.hasErrno(errnoBusy) {
+		return array.Errorf(array.ErrHasDependents, "snapshot %s has clones", id)
+	}
+	return err
+}
+
+// deleteWithLastClone leaves a snapshot for ZFS to destroy.
+func (c *change) deleteWithLastClone(ctx context.Context, id string) error {
+	return c.write(ctx, nil, "pool.snapshot.delete", id, struct {
+		Defer bool `json:"defer"`
+	}{true})
+}
+
+func (b *backend) MarkVolumeDeleted(ctx context.Context, handle string) error {
+	return b.change(ctx, handle, func(c *change) error {
+		v, err := b.loadZvol(ctx, handle)
+		if err != nil {
+			return err
+		}
+		v.record.Version, v.record.Handle, v.record.Deleted = formatVersion, handle, true
+		return c.setProperties(ctx, v.zvol.ID, set(volumeKey, v.record))
+	})
+}
+
+// MarkSnapshotDeleted does not use ZFS's deferred destroy: a snapshot that vanished with its last clone
+// would no longer lead to a volume that waits for it.
+func (b *backend) MarkSnapshotDeleted(ctx context.Context, handle string) error {
+	return b.changeSnapshot(ctx, handle, func(c *change, row snapshotRow) error {
+		return c.setProperties(ctx, row.Dataset, set(deletedKey(row.Txg), record{Version: formatVersion, Handle: row.Name, Deleted: true}))
+	})
+}
+
+func (b *backend) changeSnapshot(ctx context.Context, handle string, apply func(*change, snapshotRow) error) error {
+	volume, _, _ := strings.Cut(handle, "@")
+	return b.change(ctx, volume, func(c *change) error {
+		row, err := b.loadSnapshot(ctx, handle)
+		if err != nil {
+			return err
+		}
+		return apply(c, row)
+	})
+}

@@ -1,0 +1,152 @@
+package truenas
+
+import (
+	"context"
+	"crypto/rand"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const (
+	noAuth = "NONE"
+	// A zvol's device node appears a moment after the zvol.
+	deviceTries = 40
+	devicePause = 250 * time.Millisecond
+)
+
+// export makes whichever of a volume's iSCSI objects are missing, and makes these the ways into its target.
+// The group comes before the target, so that the target is never open.
+func (c *change) export(ctx context.Context, v *volume, ways ...targetGroup) error {
+	if v.extent == nil {
+		if err := c.createExtent(ctx, v); err != nil {
+			return err
+		}
+	}
+	if v.group == nil {
+		if err := c.admit(ctx, v, nil); err != nil {
+			return err
+		}
+	}
+	ways = slices.Clone(ways)
+	for i := range ways {
+		ways[i].Initiators = &v.group.ID
+	}
+	return c.setTarget(ctx, v, targetSettings{Name: v.targetName(), Groups: ways}, 0)
+}
+
+func (c *change) createExtent(ctx context.Context, v *volume) error {
+	extent := struct {
+		Name string `json:"name"`
+		Type string `json:"type"`
+		Disk string `json:"disk"`
+		// InsecureTPC would let a host have the box copy from volumes that it was not granted.
+		InsecureTPC bool `json:"insecure_tpc"`
+	}{Name: v.handle, Type: "DISK", Disk: "zvol/" + v.zvol.ID}
+	for try := 1; ; try++ {
+		err := c.write(ctx, &v.extent, "iscsi.extent.create", extent)
+		if !refusalOf(err).blames("disk") || try == deviceTries {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(devicePause):
+		}
+	}
+}
+
+// admit makes the volume's group list these initiators and no other host. It is the only writer of groups.
+func (c *change) admit(ctx context.Context, v *volume, iqns []string) error {
+	placeholder := placeholderPrefix + strings.ToLower(rand.Text())
+	settings := groupSettings{Initiators: append([]string{placeholder}, iqns...), Comment: v.groupComment()}
+	if v.group == nil {
+		return c.write(ctx, &v.group, "iscsi.initiator.create", settings)
+	}
+	if kept := first(v.group.Initiators, func(iqn string) bool { return strings.HasPrefix(iqn, placeholderPrefix) }); kept != nil {
+		settings.Initiators[0] = *kept
+	}
+	return c.write(ctx, nil, "iscsi.initiator.update", v.group.ID, settings)
+}
+
+// setTarget creates the target or changes the ways into it, and maps the extent if it is not mapped.
+func (c *change) setTarget(ctx context.Context, v *volume, settings targetSettings, lun int) (err error) {
+	switch {
+	case v.target == nil:
+		err = c.write(ctx, &v.target, "iscsi.target.create", settings)
+	case !reflect.DeepEqual(v.target.Groups, settings.Groups):
+		if err = c.checkSoleDisk(ctx, v); err == nil {
+			var updated *targetRow
+			err = c.write(ctx, &updated, "iscsi.target.update", v.target.ID, struct {
+				Groups []targetGroup `json:"groups"`
+			}{append([]targetGroup{}, settings.Groups...)})
+			v.target = updated
+		}
+	}
+	if err != nil || v.mapping != nil {
+		return err
+	}
+	return c.write(ctx, &v.mapping, "iscsi.targetextent.create", mappingRow{Target: v.target.ID, Extent: v.extent.ID, LUN: lun})
+}
+
+// checkSoleDisk refuses an export that is not one to one: whoever a target admits sees all of its disks.
+func (b *backend) checkSoleDisk(ctx context.Context, v *volume) error {
+	if v.extents > 1 {
+		return array.Errorf(array.ErrInUse, "zvol %s has %d iSCSI extents: delete all but one", v.zvol.ID, v.extents)
+	}
+	if v.target == nil {
+		return nil
+	}
+	mappings, err := queryIn[mappingRow](ctx, b, "targetextent", "target", v.target.ID)
+	if slices.ContainsFunc(mappings, func(m mappingRow) bool { return v.extent == nil || m.Extent != v.extent.ID }) {
+		return array.Errorf(array.ErrInUse, "target %s exports other disks than zvol %s: give the zvol a target of its own", v.target.Name, v.zvol.ID)
+	}
+	return err
+}
+
+// dropTarget deletes the target with its mapping, which ends its sessions.
+func (c *change) dropTarget(ctx context.Context, v *volume) error {
+	if err := c.checkSoleDisk(ctx, v); err != nil || v.target == nil {
+		return err
+	}
+	const force, deleteExtents = true, false
+	err := c.write(ctx, nil, "iscsi.target.delete", v.target.ID, force, deleteExtents)
+	v.target, v.mapping = nil, nil
+	return err
+}
+
+// dropGroup leaves a group that any target still uses, since deleting it would open that target to everyone.
+func (c *change) dropGroup(ctx context.Context, v *volume) error {
+	if v.group == nil {
+		return nil
+	}
+	targets, err := query[targetRow](ctx, c.backend, "iscsi.target.query", queryOptions{})
+	if err != nil || slices.ContainsFunc(targets, func(t targetRow) bool { return slices.ContainsFunc(t.Groups, v.usesOwnGroup) }) {
+		return err
+	}
+	return c.write(ctx, nil, "iscsi.initiator.delete", v.group.ID)
+}
+
+func (c *change) dropExtent(ctx context.Context, v *volume) error {
+	if v.extent == nil {
+		return nil
+	}
+	return c.write(ctx, nil, "iscsi.extent.delete", v.extent.ID)
+}
+
+// unexport removes all of a volume's iSCSI objects. The extent goes last, since it leads to the others.
+func (c *change) unexport(ctx context.Context, v *volume) error {
+	return inTurn(ctx, v, c.dropTarget, c.dropAuth, c.dropGroup, c.dropExtent)
+}
+
+func inTurn(ctx context.Context, v *volume, steps ...func(context.Context, *volume) error) error {
+	for _, step := range steps {
+		if err := step(ctx, v); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,69 @@
+package truenas
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const nearlyFull = 0.9
+
+type findings []array.Finding
+
+func (f *findings) addIf(applies bool, severity array.Severity, reason, format string, args ...any) {
+	if applies {
+		*f = append(*f, array.Finding{Severity: severity, Reason: reason, Message: fmt.Sprintf(format, args...)})
+	}
+}
+
+func (b *backend) Health(ctx context.Context) ([]array.Finding, error) {
+	pool, err := b.pool(ctx)
+	if err != nil {
+		return nil, err
+	}
+	running, err := b.serviceRuns(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var f findings
+	usable := pool.Status == "ONLINE" || pool.Status == "DEGRADED"
+	f.addIf(!running, array.Inaccessible, "ServiceStopped", serviceStopped)
+	f.addIf(!usable, array.Inaccessible, "PoolUnavailable", "pool %s is %s: check its disks in TrueNAS", pool.Name, pool.Status)
+	f.addIf(usable && !pool.Healthy, array.Degraded, "PoolDegraded", "pool %s is %s and not healthy: check its disks in TrueNAS", pool.Name, pool.Status)
+	if !usable {
+		return f, nil
+	}
+	capacity, err := b.Capacity(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	f.addIf(float64(capacity.UsedBytes) >= nearlyFull*float64(capacity.TotalBytes), array.Degraded, "PoolNearlyFull",
+		"dataset %s uses %d of its %d bytes, and writes fail once it is full: add space or delete volumes", b.dataset, capacity.UsedBytes, capacity.TotalBytes)
+	return f, nil
+}
+
+func (b *backend) VolumeHealth(ctx context.Context, handle string) ([]array.Finding, error) {
+	v, err := b.load(ctx, handle)
+	if err != nil {
+		return nil, err
+	}
+	f := v.faults()
+	f.addIf(len(v.admitted) > 0 && (v.mapping == nil || v.target == nil || len(v.target.Groups) == 0), array.Inaccessible, "NotExported",
+		"zvol %s is in use, and its extent, target or portal was removed: stop its pods and start them again", v.zvol.ID)
+	f.addIf(slices.Contains(v.admitted, array.AnyInitiator), array.Degraded, "OpenToAll",
+		"target %s admits every initiator: give it the initiator group with the comment %q, which must not be empty", v.targetName(), v.groupComment())
+	if v.zvol.Locked {
+		return f, nil
+	}
+	shared, err := b.Health(ctx)
+	return append(f, shared...), err
+}
+
+// faults returns what keeps every host from the volume, and only an admin can mend.
+func (v *volume) faults() (f findings) {
+	f.addIf(v.zvol.Locked, array.Inaccessible, "VolumeLocked", "zvol %s is encrypted and locked: unlock it in TrueNAS", v.zvol.ID)
+	f.addIf(v.extent != nil && !v.extent.Enabled, array.Inaccessible, "ExtentDisabled", "the iSCSI extent of zvol %s is disabled: enable it in TrueNAS", v.zvol.ID)
+	return f
+}

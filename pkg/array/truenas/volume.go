@@ -1,0 +1,273 @@
+package truenas
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// placeholderPrefix starts an initiator name that no host has. Each of Lunar's groups holds one, because an
+// empty group admits everyone.
+const placeholderPrefix = "iqn.2001-01.invalid.lunar:nobody-"
+
+// volume is a zvol with the iSCSI objects that lead to it. Those that are missing are nil.
+type volume struct {
+	handle  string
+	zvol    datasetRow
+	record  record
+	extent  *extentRow
+	mapping *mappingRow
+	target  *targetRow
+	// group is the one that Lunar made for this volume, whether or not the target uses it.
+	group *groupRow
+	// extents counts them, since TrueNAS 25.04 allows several.
+	extents int
+	// admitted has the initiators that reach the zvol in any way, in lower case.
+	admitted []string
+}
+
+func (v *volume) groupComment() string { return "lunar:" + v.zvol.ID }
+
+// targetName is the name that the target has or, if it is missing, will have.
+func (v *volume) targetName() string {
+	if v.target != nil {
+		return v.target.Name
+	}
+	return cmp.Or(v.record.Target, strings.ReplaceAll(strings.ToLower(v.handle), "_", "-"))
+}
+
+// usesOwnGroup reports whether a way into a target admits just what the volume's group lists.
+func (v *volume) usesOwnGroup(g targetGroup) bool {
+	return v.group != nil && g.Initiators != nil && *g.Initiators == v.group.ID
+}
+
+// members returns the hosts in a group, and array.AnyInitiator for a pattern or an empty group.
+func (g *groupRow) members() (iqns []string) {
+	entries := strings.Fields(strings.ToLower(strings.Join(g.Initiators, " ")))
+	for _, entry := range entries {
+		if entry == "all" || strings.ContainsAny(entry, "*?!") {
+			iqns = append(iqns, array.AnyInitiator)
+		} else if !strings.HasPrefix(entry, placeholderPrefix) {
+			iqns = append(iqns, entry)
+		}
+	}
+	if len(entries) == 0 {
+		return []string{array.AnyInitiator}
+	}
+	return iqns
+}
+
+// note returns what is known of an initiator, and whether Lunar noted it.
+func (v *volume) note(iqn string) (note grantNote, noted bool) {
+	if json.Unmarshal([]byte(v.zvol.User[grantKey(iqn)].Raw), &note) != nil || !strings.EqualFold(note.IQN, iqn) {
+		return grantNote{IQN: iqn}, false
+	}
+	return note, true
+}
+
+func (b *backend) report(v *volume) array.Volume {
+	reported := array.Volume{
+		Handle: v.handle, Name: v.handle, SizeBytes: v.zvol.Size.number(), UsedBytes: v.zvol.Used.number(),
+		Labels: array.Labels(v.record.labels), Incomplete: v.record.Incomplete, Deleted: v.record.Deleted,
+	}
+	for _, iqn := range v.admitted {
+		note, _ := v.note(iqn)
+		reported.Grants = append(reported.Grants, note.grant())
+	}
+	if origin, ok := b.handleOf(v.zvol.Origin.Raw); ok {
+		if source, name, _ := strings.Cut(origin, "@"); strings.HasPrefix(name, privatePrefix) {
+			reported.Parent.Volume = source
+		} else {
+			reported.Parent.Snapshot = origin
+		}
+	}
+	return reported
+}
+
+// asVolume returns nil for a dataset that cannot be a volume.
+func (b *backend) asVolume(row datasetRow) *volume {
+	handle, inDataset := b.handleOf(row.ID)
+	if !inDataset || row.Type != "VOLUME" || !zvolName.MatchString(handle) {
+		return nil
+	}
+	v := &volume{handle: handle, zvol: row, record: readRecord(handle, row.User[volumeKey].Raw)}
+	if v.record == (record{}) && row.Origin.Raw != "" {
+		v.record = readRecord(handle, row.User[pendingKey(handle)].Raw)
+	}
+	return v
+}
+
+// loadZvol reads a volume without its iSCSI objects.
+func (b *backend) loadZvol(ctx context.Context, handle string) (*volume, error) {
+	if !zvolName.MatchString(handle) {
+		return nil, noSuch("zvol", handle)
+	}
+	rows, err := b.datasets(ctx, filter{"id", "=", b.fullName(handle)})
+	if err != nil {
+		return nil, err
+	}
+	for _, row := range rows {
+		if v := b.asVolume(row); v != nil {
+			return v, v.record.checkVersion()
+		}
+	}
+	return nil, b.absent(ctx, "zvol", handle)
+}
+
+// absent reports that something is not there, unless the whole dataset is out of sight.
+func (b *backend) absent(ctx context.Context, what, handle string) error {
+	if _, err := b.parent(ctx); err != nil {
+		return err
+	}
+	return noSuch(what, b.fullName(handle))
+}
+
+func (b *backend) load(ctx context.Context, handle string) (*volume, error) {
+	v, err := b.loadZvol(ctx, handle)
+	if err != nil {
+		return nil, err
+	}
+	return v, b.loadExports(ctx, v)
+}
+
+func (b *backend) Get(ctx context.Context, handle string) (array.Volume, error) {
+	v, err := b.load(ctx, handle)
+	if err != nil {
+		return array.Volume{}, err
+	}
+	return b.report(v), nil
+}
+
+func (b *backend) Find(ctx context.Context, name string) (array.Volume, error) {
+	return b.Get(ctx, name)
+}
+
+func (b *backend) List(ctx context.Context, page array.Page) ([]array.Volume, string, error) {
+	return listPage(b, page, func(v array.Volume) string { return v.Handle }, func(after string) (listed []array.Volume, last string, err error) {
+		rows, err := b.datasets(ctx, filter{"id", "^", b.fullName("")}, filter{"id", ">", after})
+		if err == nil && len(rows) == 0 {
+			_, err = b.parent(ctx)
+		}
+		if err != nil {
+			return nil, "", err
+		}
+		var owned []*volume
+		for _, row := range rows {
+			if v := b.asVolume(row); v != nil && v.record.Cluster == b.cluster {
+				owned = append(owned, v)
+			}
+		}
+		if err := b.loadExports(ctx, owned...); err != nil {
+			return nil, "", err
+		}
+		for _, v := range owned {
+			listed = append(listed, b.report(v))
+		}
+		if len(rows) == pageSize {
+			last = rows[pageSize-1].ID
+		}
+		return listed, last, nil
+	})
+}
+
+// exports are the iSCSI objects of some volumes.
+type exports struct {
+	extents  []extentRow
+	mappings []mappingRow
+	targets  []targetRow
+	groups   []groupRow
+}
+
+// loadExports takes the same few queries for any number of volumes.
+func (b *backend) loadExports(ctx context.Context, volumes ...*volume) (err error) {
+	var e exports
+	if e.extents, err = queryIn[extentRow](ctx, b, "extent", "disk", each(volumes, func(v *volume) string { return "zvol/" + v.zvol.ID })...); err != nil {
+		return err
+	}
+	if e.mappings, err = queryIn[mappingRow](ctx, b, "targetextent", "extent", each(e.extents, func(x extentRow) int { return x.ID })...); err != nil {
+		return err
+	}
+	if e.targets, err = queryIn[targetRow](ctx, b, "target", "id", each(e.mappings, func(m mappingRow) int { return m.Target })...); err != nil {
+		return err
+	}
+	if e.groups, err = queryIn[groupRow](ctx, b, "initiator", "comment", each(volumes, (*volume).groupComment)...); err != nil {
+		return err
+	}
+	var foreign []int
+	for _, t := range e.targets {
+		for _, g := range t.Groups {
+			if g.Initiators != nil && e.group(g) == nil {
+				foreign = append(foreign, *g.Initiators)
+			}
+		}
+	}
+	groups, err := queryIn[groupRow](ctx, b, "initiator", "id", foreign...)
+	if err != nil {
+		return err
+	}
+	e.groups = append(e.groups, groups...)
+	for _, v := range volumes {
+		e.link(v)
+		if err := b.findUnmappedTarget(ctx, v); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e exports) group(g targetGroup) *groupRow {
+	return first(e.groups, func(row groupRow) bool { return g.Initiators != nil && row.ID == *g.Initiators })
+}
+
+func (e exports) link(v *volume) {
+	if v.group = first(e.groups, func(g groupRow) bool { return g.Comment == v.groupComment() }); v.group != nil {
+		v.admitted = v.group.members()
+	}
+	for _, extent := range e.extents {
+		if extent.Disk != "zvol/"+v.zvol.ID {
+			continue
+		}
+		mapping := first(e.mappings, func(m mappingRow) bool { return m.Extent == extent.ID })
+		target := first(e.targets, func(t targetRow) bool { return mapping != nil && t.ID == mapping.Target })
+		if v.extents++; v.extents == 1 {
+			v.extent, v.mapping, v.target = &extent, mapping, target
+		}
+		if target == nil {
+			continue
+		}
+		for _, g := range target.Groups {
+			v.admitted = append(v.admitted, cmp.Or(e.group(g), &groupRow{}).members()...)
+		}
+	}
+	slices.Sort(v.admitted)
+	v.admitted = slices.Compact(v.admitted)
+}
+
+// findUnmappedTarget finds what an interrupted export left. The name alone would not prove whose it is.
+func (b *backend) findUnmappedTarget(ctx context.Context, v *volume) error {
+	if v.target != nil || v.group == nil {
+		return nil
+	}
+	targets, err := queryIn[targetRow](ctx, b, "target", "name", v.targetName())
+	v.target = first(targets, func(t targetRow) bool { return slices.ContainsFunc(t.Groups, v.usesOwnGroup) })
+	return err
+}
+
+func first[T any](items []T, match func(T) bool) *T {
+	if i := slices.IndexFunc(items, match); i >= 0 {
+		return &items[i]
+	}
+	return nil
+}
+
+func each[T, V any](items []T, value func(T) V) []V {
+	values := make([]V, len(items))
+	for i, item := range items {
+		values[i] = value(item)
+	}
+	return values
+}
