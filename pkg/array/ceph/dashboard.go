@@ -1,0 +1,208 @@
+package ceph
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/lunar-csi/lunar/internal/rest"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const (
+	firstTaskPoll   = 20 * time.Millisecond
+	longestTaskPoll = 2 * time.Second
+)
+
+// dashboard calls the API of Ceph's Dashboard.
+type dashboard struct{ client *rest.Client }
+
+type image struct {
+	Size      int64           `json:"size"`
+	Features  []string        `json:"features_name"`
+	Parent    *struct{}       `json:"parent"`
+	Snapshots []imageSnapshot `json:"snapshots"`
+}
+
+type imageSnapshot struct {
+	Name      string     `json:"name"`
+	Size      int64      `json:"size"`
+	Taken     time.Time  `json:"timestamp"`
+	Protected bool       `json:"is_protected"`
+	Children  []struct{} `json:"children"`
+}
+
+func (i image) snapshot(name string) (imageSnapshot, bool) {
+	at := slices.IndexFunc(i.Snapshots, func(s imageSnapshot) bool { return s.Name == name })
+	if at < 0 {
+		return imageSnapshot{}, false
+	}
+	return i.Snapshots[at], true
+}
+
+func newDashboard(s service) (*dashboard, error) {
+	client, err := s.connect(rest.Options{
+		Auth:   rest.Session(s.Username, s.PasswordFile, "Authorization", logIn),
+		Accept: "application/vnd.ceph.api.v1.0+json", DecodeError: decodeDashboardError,
+	})
+	return &dashboard{client}, err
+}
+
+func logIn(ctx context.Context, client *rest.Client, user, password string) (string, error) {
+	body := struct {
+		Username string `json:"username"`
+		Password string `json:"password"`
+	}{user, password}
+	var reply struct {
+		Token string `json:"token"`
+	}
+	err := client.Do(ctx, rest.Request{Method: http.MethodPost, Path: []string{"api", "auth"}, JSON: body}, &reply)
+	if err != nil || reply.Token == "" {
+		return "", err
+	}
+	return "Bearer " + reply.Token, nil
+}
+
+type failure struct {
+	Detail    string `json:"detail"`
+	Component string `json:"component"`
+	// Code is an errno as a string, a word, or a status as a number.
+	Code json.RawMessage `json:"code"`
+}
+
+func decodeDashboardError(status int, body []byte) error {
+	var f failure
+	if json.Unmarshal(body, &f) != nil || f.Detail == "" {
+		return nil
+	}
+	kind, advice := array.ErrUnavailable, ""
+	switch {
+	// A wrong password is a 400.
+	case f.Component == "auth" || status == http.StatusUnauthorized:
+		kind, advice = array.ErrDenied, ": check dashboard.username and dashboard.passwordFile, and that the account is enabled"
+	case status == http.StatusForbidden:
+		kind, advice = array.ErrDenied, ": give dashboard.username the role block-manager"
+	case status == http.StatusUnsupportedMediaType:
+		kind, advice = array.ErrUnsupported, ": the Dashboard at dashboard.endpoint does not serve version 1.0 of this call"
+	case status == http.StatusNotFound && f.Detail == "Image not found", f.Component == "pool" && string(f.Code) == `"2"`:
+		kind = array.ErrNotFound
+	}
+	return array.Errorf(kind, "the Dashboard says: %s%s", f.Detail, advice)
+}
+
+func (d *dashboard) get(ctx context.Context, query url.Values, reply any, path ...string) error {
+	return d.client.Do(ctx, rest.Request{Method: http.MethodGet, Path: append([]string{"api"}, path...), Query: query}, reply)
+}
+
+func (d *dashboard) image(ctx context.Context, s spec) (i image, err error) {
+	err = d.get(ctx, url.Values{"omit_usage": {"true"}}, &i, "block", "image", string(s))
+	if err == nil && i.Features == nil {
+		err = array.Errorf(array.ErrUnavailable, "the reply does not describe an image: check dashboard.endpoint")
+	}
+	return i, err
+}
+
+// capacity does not ask for the pool itself, whose "latest" figures are the oldest of ten samples.
+func (d *dashboard) capacity(ctx context.Context, pool string) (array.Capacity, error) {
+	var health struct {
+		DF struct {
+			Pools []struct {
+				Name  string `json:"name"`
+				Stats struct {
+					Stored    int64 `json:"stored"`
+					Available int64 `json:"max_avail"`
+				} `json:"stats"`
+			} `json:"pools"`
+		} `json:"df"`
+	}
+	if err := d.get(ctx, nil, &health, "health", "full"); err != nil {
+		return array.Capacity{}, fmt.Errorf("ask dashboard.endpoint: %w", err)
+	}
+	for _, p := range health.DF.Pools {
+		if p.Name == pool {
+			return array.Capacity{AvailableBytes: p.Stats.Available, UsedBytes: p.Stats.Stored, TotalBytes: p.Stats.Stored + p.Stats.Available}, nil
+		}
+	}
+	return array.Capacity{}, array.Errorf(array.ErrInvalid, "the Dashboard shows no pool %s: check pool, that dashboard.endpoint is "+
+		"the gateway's cluster, and that dashboard.username has the role block-manager", pool)
+}
+
+// task is work that the Dashboard may go on with after it has answered.
+type task struct {
+	name string
+	// subject is the image that it changes or makes.
+	subject spec
+}
+
+type taskRecord struct {
+	Metadata struct {
+		Image      spec   `json:"image_spec"`
+		ChildPool  string `json:"child_pool_name"`
+		ChildImage string `json:"child_image_name"`
+	} `json:"metadata"`
+	Exception *failure `json:"exception"`
+}
+
+func (t task) is(r taskRecord) bool {
+	return r.Metadata.Image == t.subject || specOf(r.Metadata.ChildPool, r.Metadata.ChildImage) == t.subject
+}
+
+// await waits until no such task runs, and returns why the last one failed, if it did. A manager that restarts
+// forgets its tasks, so only the image itself can show that work was done.
+func (d *dashboard) await(ctx context.Context, t task) (*failure, error) {
+	for pause := firstTaskPoll; ; pause = min(2*pause, longestTaskPoll) {
+		var tasks struct {
+			Running     []taskRecord `json:"executing_tasks"`
+			NewestFirst []taskRecord `json:"finished_tasks"`
+		}
+		if err := d.get(ctx, url.Values{"name": {t.name}}, &tasks, "task"); err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(tasks.Running, t.is) {
+			if last := slices.IndexFunc(tasks.NewestFirst, t.is); last >= 0 {
+				return tasks.NewestFirst[last].Exception, nil
+			}
+			return nil, nil
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil, array.Errorf(array.ErrUnavailable, "the Dashboard is still running %s on %s: %w", t.name, t.subject, ctx.Err())
+		}
+	}
+}
+
+// run starts a task with a call on an image, and waits for its end.
+func (d *dashboard) run(ctx context.Context, t task, method string, body any, on spec, path ...string) error {
+	req := rest.Request{Method: method, Path: append([]string{"api", "block", "image", string(on)}, path...), JSON: body}
+	if err := d.client.Do(ctx, req, nil); err != nil {
+		return err
+	}
+	failed, err := d.await(ctx, t)
+	if failed != nil {
+		return array.Errorf(array.ErrUnavailable, "the Dashboard's %s of %s failed: %s", t.name, t.subject, failed.Detail)
+	}
+	return unfinished(err)
+}
+
+// imageEdit leaves out what stays as it is.
+type imageEdit struct {
+	Name     string    `json:"name,omitempty"`
+	Size     int64     `json:"size,omitempty"`
+	Features *[]string `json:"features,omitempty"`
+}
+
+func (d *dashboard) edit(ctx context.Context, s spec, edit imageEdit) error {
+	return d.run(ctx, task{"rbd/edit", s}, http.MethodPut, edit, s)
+}
+
+func (d *dashboard) setProtected(ctx context.Context, s spec, snapshot string, protected bool) error {
+	body := struct {
+		Protected bool `json:"is_protected"`
+	}{protected}
+	return d.run(ctx, task{"rbd/snap/edit", s}, http.MethodPut, body, s, "snap", snapshot)
+}

@@ -1,0 +1,164 @@
+package ceph
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/lunar-csi/lunar/internal/rest"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// gatewayCalls is low because each call opens connections of its own to the cluster.
+const gatewayCalls = 8
+
+var (
+	// errAnswered matches every failure that the gateway itself reported, and so has finished with.
+	errAnswered = errors.New("the gateway answered")
+
+	errGatewayDown  = phrase("gateway(s) unavailable")
+	errNoPool       = phrase("pool name is invalid")
+	errBadSize      = phrase("Size is invalid")
+	errLargeEnough  = phrase("must be larger")
+	errNotAllocated = phrase("LUN allocation failure")
+
+	presentSize = regexp.MustCompile(`must be larger than the current size \([^/]*/([0-9]+)\)`)
+)
+
+// phrase matches an answer that holds it. The gateway has no error codes, and its statuses tell little.
+type phrase string
+
+func (p phrase) Error() string { return string(p) }
+
+type answer string
+
+func (a answer) Error() string { return "the gateway says: " + string(a) }
+
+func (a answer) Is(target error) bool {
+	p, ok := target.(phrase)
+	return target == errAnswered || ok && strings.Contains(string(a), string(p))
+}
+
+// refusals are the answers that mean that nothing changed. Any other leaves the outcome unknown.
+var refusals = []struct {
+	phrase phrase
+	kind   error
+	advice string
+}{
+	{"Disk limit of", array.ErrLimit, ""},
+	{"with that name/prefix is already defined", array.ErrExists, ""},
+	{errNoPool, array.ErrInvalid, ": correct pool, or create it"},
+	{"gateways must exist", array.ErrInvalid, ": add gateways to the target, or lower minimum_gateways"},
+	{"until a HA configuration", array.ErrInvalid, ": add gateways to the target, or lower minimum_gateways"},
+	{"belongs to group", array.ErrInvalid, ": Lunar does not use host groups, so take it out with gwcli"},
+	{"Image has snapshots", array.ErrHasDependents, ": delete them first"},
+	{"Unable to delete the underlying", array.ErrInUse, ": see with `rbd status` who has it open"},
+	{errGatewayDown, array.ErrUnavailable, ": start it, or remove it from the target by force"},
+}
+
+func decodeGatewayError(status int, body []byte) error {
+	var reply struct {
+		Message answer `json:"message"`
+	}
+	if json.Unmarshal(body, &reply) != nil || reply.Message == "" {
+		return nil
+	}
+	switch status {
+	case http.StatusUnauthorized:
+		return array.Errorf(array.ErrDenied, "%w: make username and passwordFile match its api_user and api_password", reply.Message)
+	case http.StatusForbidden:
+		return array.Errorf(array.ErrDenied, "%w: add that address to trusted_ip_list on the gateway at endpoint", reply.Message)
+	case http.StatusBadGateway, http.StatusGatewayTimeout:
+		return nil // A proxy's, even if it looks alike.
+	}
+	for _, r := range refusals {
+		if reply.Message.Is(r.phrase) {
+			return array.Errorf(r.kind, "%w%s", reply.Message, r.advice)
+		}
+	}
+	return reply.Message
+}
+
+// gateway calls rbd-target-api.
+type gateway struct {
+	client   *rest.Client
+	endpoint string
+}
+
+func newGateway(s service) (*gateway, error) {
+	client, err := s.connect(rest.Options{Auth: rest.Basic(s.Username, s.PasswordFile), DecodeError: decodeGatewayError, MaxConcurrent: gatewayCalls})
+	return &gateway{client: client, endpoint: strings.ToLower(strings.TrimRight(s.Endpoint, "/"))}, err
+}
+
+func (g *gateway) get(ctx context.Context, reply any, path ...string) error {
+	return g.client.Do(ctx, rest.Request{Method: http.MethodGet, Path: append([]string{"api"}, path...)}, reply)
+}
+
+// send makes one change. Its form is the body even of a DELETE, since the gateway ignores a query.
+func (g *gateway) send(ctx context.Context, method string, form url.Values, path ...string) error {
+	err := g.client.Do(ctx, rest.Request{
+		Method: method, Path: append([]string{"api"}, path...), Form: form, Urgent: true,
+		Secrets: []string{form.Get("password"), form.Get("mutual_password")},
+	}, nil)
+	if errors.Is(err, array.ErrUnavailable) && !errors.Is(err, errAnswered) && !errors.Is(err, syscall.ECONNREFUSED) {
+		noteUnanswered(ctx)
+		return fmt.Errorf("%w; the gateway may still make the change", err)
+	}
+	return err
+}
+
+func (g *gateway) putDisk(ctx context.Context, disk spec, form url.Values) error {
+	return g.send(ctx, http.MethodPut, form, "disk", disk.pool(), disk.image())
+}
+
+// probe sends a change that the gateway always refuses, to learn from the refusal.
+func (g *gateway) probe(ctx context.Context, disk spec, mode, size string) error {
+	err := g.client.Do(ctx, rest.Request{
+		Method: http.MethodPut, Path: []string{"api", "disk", disk.pool(), disk.image()}, Form: url.Values{"mode": {mode}, "size": {size}},
+	}, nil)
+	if err == nil {
+		return array.Errorf(array.ErrUnavailable, "the gateway took a size of %q: check that endpoint is rbd-target-api", size)
+	}
+	return err
+}
+
+// size asks to shrink the disk. No call returns a size, but this refusal names it.
+func (g *gateway) size(ctx context.Context, disk spec) (int64, error) {
+	refusal := g.probe(ctx, disk, "resize", "0M")
+	if found := presentSize.FindStringSubmatch(refusal.Error()); found != nil {
+		return strconv.ParseInt(found[1], 10, 64)
+	}
+	if !errors.Is(refusal, errAnswered) {
+		return 0, refusal
+	}
+	// A disk that was deleted just now is an unhandled exception.
+	if _, err := g.configWith(ctx, disk); err != nil {
+		return 0, err
+	}
+	return 0, array.Errorf(array.ErrUnavailable, "read the size of %s: %s: check that the image exists, with `rbd info`", disk, refusal.Error())
+}
+
+// checkPool relies on the gateway checking the pool before the size.
+func (g *gateway) checkPool(ctx context.Context, pool string) error {
+	if refusal := g.probe(ctx, specOf(pool, "no image"), "create", "none"); !errors.Is(refusal, errBadSize) {
+		return fmt.Errorf("look for pool %s: %w", pool, refusal)
+	}
+	return nil
+}
+
+func (g *gateway) loggedIn(ctx context.Context, target, iqn string) (bool, error) {
+	var info struct {
+		Gateways map[string][]string `json:"state"`
+	}
+	err := g.get(ctx, &info, "clientinfo", target, iqn)
+	return len(info.Gateways["LOGGED_IN"]) > 0, err
+}
+
+func inMiB(bytes int64) string { return strconv.FormatInt((bytes+mib-1)/mib, 10) + "M" }

@@ -1,0 +1,83 @@
+package ceph
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+func (b *backend) Describe(ctx context.Context) (array.Description, error) {
+	c, err := b.gateway.config(ctx)
+	if err != nil {
+		return array.Description{}, err
+	}
+	t, err := c.usableTarget(b.target)
+	if err == nil {
+		err = b.gateway.checkPool(ctx, b.pool)
+	}
+	if err == nil && b.dashboard != nil {
+		_, err = b.dashboard.capacity(ctx, b.pool)
+	}
+	if err != nil {
+		return array.Description{}, err
+	}
+	return array.Description{Product: "Ceph iSCSI gateway", Version: fmt.Sprint("config layout ", c.Version), Portals: t.portals()}, nil
+}
+
+func (b *backend) Health(ctx context.Context) (findings []array.Finding, err error) {
+	c, err := b.gateway.config(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.checkRoom(); err != nil {
+		findings = append(findings, array.Finding{Severity: array.Degraded, Reason: "DiskLimitReached", Message: err.Error()})
+	}
+	t, err := c.usableTarget(b.target)
+	if err != nil {
+		return append(findings, array.Finding{Severity: array.Inaccessible, Reason: "TargetUnusable", Message: err.Error()}), nil
+	}
+	// This call goes to each of the target's gateways.
+	if err = b.gateway.get(ctx, nil, "targetinfo", b.target); !errors.Is(err, errGatewayDown) {
+		return findings, err
+	}
+	down := array.Finding{Severity: array.Degraded, Reason: "GatewayDown", Message: "no volume can be attached or detached: " + err.Error()}
+	if len(t.Gateways) == 1 {
+		down.Severity = array.Inaccessible
+	}
+	return append(findings, down), nil
+}
+
+func (b *backend) VolumeHealth(ctx context.Context, handle string) ([]array.Finding, error) {
+	disk := spec(handle)
+	if _, err := b.gateway.configWith(ctx, disk); err != nil {
+		return nil, err
+	}
+	var reply struct {
+		Status struct {
+			State string `json:"state"`
+		} `json:"status"`
+	}
+	// The state is Unknown for a disk that is in no target.
+	if err := b.gateway.get(ctx, &reply, "disk", disk.pool(), disk.image()); err != nil || !strings.HasPrefix(reply.Status.State, "Degraded") {
+		return nil, err
+	}
+	return []array.Finding{{
+		Severity: array.Degraded, Reason: "DiskDegraded",
+		Message: fmt.Sprintf("the gateway reports %s as %q: check `ceph status`, and the nodes' multipath settings", disk, reply.Status.State),
+	}}, nil
+}
+
+func (b withDashboard) Capacity(ctx context.Context, _ map[string]string) (array.Capacity, error) {
+	c, err := b.gateway.config(ctx)
+	if err != nil {
+		return array.Capacity{}, err
+	}
+	capacity, err := b.dashboard.capacity(ctx, b.pool)
+	if c.checkRoom() != nil {
+		capacity.AvailableBytes = 0
+	}
+	return capacity, err
+}

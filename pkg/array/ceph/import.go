@@ -1,0 +1,208 @@
+package ceph
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const (
+	exclusiveLock = "exclusive-lock"
+	errNoImage    = phrase("does not exist")
+)
+
+// Locate takes pool/image, or an image that is in the array's pool or is one of the gateway's disks.
+func (b *backend) Locate(ctx context.Context, name string) (array.Candidate, error) {
+	c, err := b.gateway.config(ctx)
+	if err != nil {
+		return array.Candidate{}, err
+	}
+	wanted := spec(name)
+	if !strings.Contains(name, "/") {
+		wanted = specOf(b.pool, name)
+	}
+	if !wanted.valid() || strings.HasSuffix(name, scratchMark) {
+		return array.Candidate{}, array.Errorf(array.ErrInvalid, "%q cannot be imported: give image or pool/image, in at most %d letters, "+
+			"digits, dots, dashes and underscores, and not a copy that Lunar is still making", name, maxHandleLength)
+	}
+	matches := slices.DeleteFunc(slices.Sorted(maps.Keys(c.Disks)), func(disk spec) bool { return disk != wanted && disk.image() != name })
+	var bare image
+	if !c.has(wanted) && b.dashboard != nil {
+		if bare, err = b.dashboard.image(ctx, wanted); err == nil {
+			matches = append(matches, wanted)
+		} else if !errors.Is(err, array.ErrNotFound) {
+			return array.Candidate{}, err
+		}
+	}
+	switch {
+	case len(matches) > 1:
+		return array.Candidate{}, array.Errorf(array.ErrInvalid, "%s could be any of %q: give one of those", name, matches)
+	case len(matches) == 0 && b.dashboard != nil:
+		return array.Candidate{}, array.Errorf(array.ErrNotFound, "there is no image %s", wanted)
+	case len(matches) == 0:
+		return array.Candidate{}, array.Errorf(array.ErrNotFound, "the gateway has no disk %s, and other images show only through the Dashboard: "+
+			"set dashboard in the array's config, or run `%s` and then `gwcli /disks attach %[1]s`", wanted, enableLockCommand(wanted))
+	case c.has(matches[0]):
+		return b.candidate(ctx, c, matches[0])
+	}
+	return array.Candidate{
+		Volume: array.Volume{Handle: string(wanted), Name: wanted.image(), SizeBytes: bare.Size},
+		Former: former{Image: wanted, Unlocked: !slices.Contains(bare.Features, exclusiveLock)}.encode(),
+	}, nil
+}
+
+func enableLockCommand(s spec) string {
+	return fmt.Sprintf("rbd feature enable %s %s", s, exclusiveLock)
+}
+
+func (b *backend) candidate(ctx context.Context, c config, disk spec) (array.Candidate, error) {
+	volume, err := b.volume(ctx, c, disk)
+	if err != nil {
+		return array.Candidate{}, err
+	}
+	was := former{Image: disk, Serial: c.Disks[disk].Serial}
+	if name, t := c.targetOf(disk); c.owner(disk) != b.cluster {
+		was.Target, was.LUN, was.Clients = name, t.Disks[disk].Number, c.holders(disk)
+	}
+	connected, err := b.connected(ctx, c, disk)
+	return array.Candidate{Volume: volume, Connected: connected, Former: was.encode()}, err
+}
+
+// connected returns the holders that are logged in to the disk's target, for this disk or another.
+func (b *backend) connected(ctx context.Context, c config, disk spec) (iqns []string, err error) {
+	name, _ := c.targetOf(disk)
+	for _, iqn := range c.holders(disk) {
+		var loggedIn bool
+		if iqn == array.AnyInitiator {
+			var info struct {
+				Sessions int `json:"num_sessions"`
+			}
+			err = b.gateway.get(ctx, &info, "targetinfo", name)
+			loggedIn = info.Sessions > 0
+		} else {
+			loggedIn, err = b.gateway.loggedIn(ctx, name, iqn)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if loggedIn {
+			iqns = append(iqns, iqn)
+		}
+	}
+	return iqns, nil
+}
+
+// Import gives the image to the gateway under a serial that names this cluster. Neither the gateway nor the
+// Dashboard tells of a host that has mapped the image natively.
+func (b *backend) Import(ctx context.Context, req array.ImportRequest) (array.Volume, error) {
+	disk := spec(req.Handle)
+	if !disk.valid() {
+		return array.Volume{}, array.Errorf(array.ErrNotFound, "there is no image %q", disk)
+	}
+	err := b.gateway.inTurn(ctx, func(ctx context.Context) error {
+		c, err := b.gateway.config(ctx)
+		if err != nil {
+			return err
+		}
+		if _, err := c.usableTarget(b.target); err != nil {
+			return err
+		}
+		if c.has(disk) {
+			return b.importDisk(ctx, c, disk, req.RevokeIdle)
+		}
+		if err := c.checkRoom(); err != nil {
+			return err
+		}
+		return b.importImage(ctx, disk)
+	})
+	if err != nil {
+		return array.Volume{}, err
+	}
+	volume, err := b.Get(ctx, req.Handle)
+	return volume, unfinished(err)
+}
+
+func (b *backend) importImage(ctx context.Context, s spec) error {
+	if b.dashboard != nil {
+		if err := b.dashboard.setLocking(ctx, s, true); err != nil {
+			return err
+		}
+		return unfinished(b.gateway.addDisk(ctx, s, newSerial(b.cluster), existingImage()))
+	}
+	switch err := b.gateway.addDisk(ctx, s, newSerial(b.cluster), existingImage()); {
+	case errors.Is(err, errNoImage):
+		return array.Errorf(array.ErrNotFound, "there is no image %s", s)
+	case errors.Is(err, errNotAllocated):
+		return fmt.Errorf("%w: if the image lacks %s, unmap it everywhere and run `%s`", err, exclusiveLock, enableLockCommand(s))
+	default:
+		return err
+	}
+}
+
+func (b *backend) importDisk(ctx context.Context, c config, disk spec, revokeIdle bool) error {
+	connected, err := b.connected(ctx, c, disk)
+	switch {
+	case err != nil:
+		return err
+	case len(connected) > 0:
+		return array.Errorf(array.ErrInUse, "disk %s is mapped to %q, which are logged in: stop using it there, and log out or unmap it", disk, connected)
+	case !revokeIdle:
+		if err := checkUnheld(c, disk); err != nil {
+			return err
+		}
+	}
+	for _, iqn := range c.holders(disk) {
+		if err := b.revoke(ctx, c, disk, iqn); err != nil {
+			return unfinished(err)
+		}
+	}
+	if c.owner(disk) == b.cluster {
+		return nil
+	}
+	// A serial can be set only when a disk is added.
+	if err := b.detach(ctx, disk); err != nil {
+		return unfinished(err)
+	}
+	return unfinished(b.gateway.addDisk(ctx, disk, c.Disks[disk].Serial.ownedBy(b.cluster), existingImage()))
+}
+
+// detach takes a disk from the gateway and keeps its image. Only the body of the DELETE says to keep it, and
+// proxies drop such bodies, so a harmless DELETE first has to show that they arrive.
+func (b *backend) detach(ctx context.Context, disk spec) error {
+	c, err := b.gateway.config(ctx)
+	if err != nil {
+		return err
+	}
+	name, _ := c.targetOf(disk)
+	if name == "" {
+		name = b.target
+	}
+	err = b.gateway.leaveTarget(ctx, name, disk)
+	if errors.Is(err, phrase("Disk None")) {
+		return array.Errorf(array.ErrUnavailable, "something before the gateway drops the body of a DELETE, and going on would "+
+			"destroy image %s: point endpoint at the gateway itself", disk)
+	}
+	if err != nil && !errors.Is(err, phrase(fmt.Sprintf("Disk %s is not defined in target", disk))) {
+		return err
+	}
+	return b.gateway.removeDisk(ctx, disk, url.Values{"preserve_image": {"true"}})
+}
+
+// setLocking turns an image's exclusive-lock on or off, and leaves its other features.
+func (d *dashboard) setLocking(ctx context.Context, s spec, on bool) error {
+	i, err := d.image(ctx, s)
+	if err != nil || slices.Contains(i.Features, exclusiveLock) == on {
+		return err
+	}
+	features := slices.DeleteFunc(i.Features, func(feature string) bool { return feature == exclusiveLock })
+	if on {
+		features = append(features, exclusiveLock)
+	}
+	return d.edit(ctx, s, imageEdit{Features: &features})
+}

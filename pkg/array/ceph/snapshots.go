@@ -1,0 +1,150 @@
+package ceph
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const errSnapshotExists = phrase("already exists")
+
+func snapshotHandle(disk spec, name string) string { return disk.digest() + "@" + name }
+
+func describeSnapshot(disk spec, s imageSnapshot) array.Snapshot {
+	return array.Snapshot{
+		Handle: snapshotHandle(disk, s.Name), Name: s.Name, Volume: string(disk), SizeBytes: s.Size, Created: s.Taken, Ready: true,
+		Labels: array.Labels{Cluster: snapshotOwner(s.Name)},
+	}
+}
+
+// imageOf reads the image of a disk. Only the gateway can say that a disk is gone: a Dashboard that lacks its
+// image may be another cluster's.
+func (b withDashboard) imageOf(ctx context.Context, disk spec) (image, error) {
+	i, err := b.dashboard.image(ctx, disk)
+	if !errors.Is(err, array.ErrNotFound) {
+		return i, err
+	}
+	if _, err := b.gateway.configWith(ctx, disk); err != nil {
+		return image{}, err
+	}
+	return image{}, array.Errorf(array.ErrUnavailable, "the gateway has disk %s, and the Dashboard has no such image: "+
+		"check that dashboard.endpoint is the gateway's cluster", disk)
+}
+
+func (b withDashboard) snapshotOf(ctx context.Context, disk spec, name string) (imageSnapshot, error) {
+	i, err := b.imageOf(ctx, disk)
+	s, found := i.snapshot(name)
+	if err == nil && !found {
+		err = array.Errorf(array.ErrNotFound, "image %s has no snapshot %q", disk, name)
+	}
+	return s, err
+}
+
+func (b withDashboard) resolveSnapshot(ctx context.Context, handle string) (spec, imageSnapshot, error) {
+	c, err := b.gateway.config(ctx)
+	if err != nil {
+		return "", imageSnapshot{}, err
+	}
+	digest, name, _ := strings.Cut(handle, "@")
+	for disk := range c.Disks {
+		if disk.digest() == digest {
+			s, err := b.snapshotOf(ctx, disk, name)
+			return disk, s, err
+		}
+	}
+	return "", imageSnapshot{}, array.Errorf(array.ErrNotFound, "the gateway has no disk with snapshot %q", handle)
+}
+
+// takeSnapshot needs no turn, since it leaves the gateways' config alone.
+func (g *gateway) takeSnapshot(ctx context.Context, disk spec, name string) error {
+	return g.send(ctx, http.MethodPut, url.Values{"mode": {"create"}}, "disksnap", disk.pool(), disk.image(), name)
+}
+
+func (b withDashboard) CreateSnapshot(ctx context.Context, req array.SnapshotRequest) (array.Snapshot, error) {
+	disk := spec(req.Volume)
+	if _, err := b.gateway.configWith(ctx, disk); err != nil {
+		return array.Snapshot{}, err
+	}
+	if err := b.gateway.takeSnapshot(ctx, disk, req.Name); errors.Is(err, errSnapshotExists) {
+		return array.Snapshot{}, array.Errorf(array.ErrExists, "image %s already has a snapshot %s", disk, req.Name)
+	} else if err != nil {
+		return array.Snapshot{}, err
+	}
+	s, err := b.snapshotOf(ctx, disk, req.Name)
+	return describeSnapshot(disk, s), unfinished(err)
+}
+
+// FindSnapshot looks at all of the cluster's volumes: Ceph keeps names per image, and CSI wants them unique.
+func (b withDashboard) FindSnapshot(ctx context.Context, _, name string) (array.Snapshot, error) {
+	snapshots, err := b.snapshots(ctx, "")
+	if err != nil {
+		return array.Snapshot{}, err
+	}
+	if at := slices.IndexFunc(snapshots, func(s array.Snapshot) bool { return s.Name == name }); at >= 0 {
+		return snapshots[at], nil
+	}
+	return array.Snapshot{}, array.Errorf(array.ErrNotFound, "no volume has a snapshot %q", name)
+}
+
+func (b withDashboard) GetSnapshot(ctx context.Context, handle string) (array.Snapshot, error) {
+	disk, s, err := b.resolveSnapshot(ctx, handle)
+	if err != nil {
+		return array.Snapshot{}, err
+	}
+	return describeSnapshot(disk, s), nil
+}
+
+func (b withDashboard) ListSnapshots(ctx context.Context, volume string, page array.Page) ([]array.Snapshot, string, error) {
+	after, err := pageStart(page)
+	if err != nil {
+		return nil, "", err
+	}
+	snapshots, err := b.snapshots(ctx, spec(volume))
+	snapshots, next := pageOf(snapshots, func(s array.Snapshot) string { return s.Handle }, after, page.Limit)
+	return snapshots, next, err
+}
+
+// snapshots returns this cluster's snapshots of one volume, or of all if it is empty.
+func (b withDashboard) snapshots(ctx context.Context, volume spec) ([]array.Snapshot, error) {
+	c, err := b.gateway.config(ctx)
+	if err != nil {
+		return nil, err
+	}
+	disks := slices.DeleteFunc(c.ownedBy(b.cluster), func(disk spec) bool { return volume != "" && disk != volume })
+	perDisk, err := readEach(ctx, disks, func(ctx context.Context, disk spec) (own []array.Snapshot, err error) {
+		i, err := b.imageOf(ctx, disk)
+		for _, s := range i.Snapshots {
+			if snapshotOwner(s.Name) == b.cluster {
+				own = append(own, describeSnapshot(disk, s))
+			}
+		}
+		return own, err
+	})
+	return slices.Concat(perDisk...), err
+}
+
+func (b withDashboard) DeleteSnapshot(ctx context.Context, handle string) error {
+	disk, s, err := b.resolveSnapshot(ctx, handle)
+	if err != nil {
+		return err
+	}
+	return b.removeSnapshot(ctx, disk, s)
+}
+
+func (b withDashboard) removeSnapshot(ctx context.Context, disk spec, s imageSnapshot) error {
+	if len(s.Children) > 0 {
+		return array.Errorf(array.ErrHasDependents, "snapshot %s@%s is still being copied, or has clones that Lunar did not make: "+
+			"see `rbd children`", disk, s.Name)
+	}
+	if s.Protected {
+		if err := b.dashboard.setProtected(ctx, disk, s.Name, false); err != nil {
+			return err
+		}
+	}
+	return b.gateway.send(ctx, http.MethodDelete, nil, "disksnap", disk.pool(), disk.image(), s.Name)
+}
