@@ -67,7 +67,7 @@ func runVolumes(command *cobra.Command, f *surveyFlags, cluster *kubeFlags) erro
 		report.NewPrinter(command.ErrOrStderr()).Line(report.Bad, "%s", problem)
 	}
 	if len(found.Problems) > 0 {
-		return errors.New("the list is incomplete")
+		return errors.New("not everything could be learned")
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,6 +30,9 @@ func (m machine) multipath(ctx context.Context) []Check {
 	restart := command("Restart it, and read its log.", "systemctl restart multipathd; journalctl -u multipathd")
 	var daemon Check
 	switch {
+	case errors.Is(err, multipath.ErrNoDaemon) && slices.Contains(m.listeners(), multipath.DaemonSocket):
+		daemon = warn(command("Start it, and check again.", "systemctl enable --now multipathd"),
+			"multipathd waits for its first call, so its settings cannot be checked")
 	case errors.Is(err, multipath.ErrNoDaemon):
 		daemon = warn(installMultipath, "multipathd is not running, so volumes with several portals cannot be mounted")
 	case err != nil:

@@ -29,7 +29,7 @@ func (e examination) portals(ctx context.Context, portals []string) []Check {
 		})
 	}
 	checks := sideBySide(ctx, steps...)
-	noDaemon := func(c Check) bool { return c.Name == "multipathd" && c.Status == Warning }
+	noDaemon := func(c Check) bool { return c.Status == Warning && c.Fix == installMultipath }
 	switch {
 	case len(portals) > 0 && used.Load() == 0:
 		return []Check{fail(Fix{Text: "Correct portalNetworks in the config."},

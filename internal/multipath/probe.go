@@ -9,6 +9,9 @@ import (
 	"github.com/lunar-csi/lunar/internal/hostexec"
 )
 
+// DaemonSocket is where multipathd listens, or systemd on its behalf.
+const DaemonSocket = socketName
+
 // Config returns the settings that multipathd works with, built-in ones included, in multipath.conf's syntax.
 // It does not start a daemon that waits for a first call: that is ErrNoDaemon too.
 func Config(ctx context.Context) (string, error) {

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// addSilentServer writes silent.yaml, with an array, and silent.kubeconfig, with a cluster, that never answer.
+func (s sandbox) addSilentServer(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	for name, text := range map[string]string{
+		"silent.yaml": fmt.Sprintf("cluster: c\narrays: [{name: san1, type: linux, endpoint: 'https://%s', tokenFile: %s/token}]", listener.Addr(), s),
+		"silent.kubeconfig": fmt.Sprintf("current-context: x\ncontexts: [{name: x, context: {cluster: x, user: x}}]\n"+
+			"users: [{name: x, user: {token: hunter2}}]\nclusters: [{name: x, cluster: {server: 'https://%s'}}]", listener.Addr()),
+	} {
+		require.NoError(t, os.WriteFile(filepath.Join(string(s), name), []byte(text), 0o600))
+	}
+}
+
+type surveyCase struct {
+	line string
+	code int
+	says string
+}
+
+func (s sandbox) expectSurveys(t *testing.T, cases []surveyCase) {
+	s.addSilentServer(t)
+	for _, c := range cases {
+		code, stdout, stderr := s.run(t.Context(), c.line)
+		assert.Equal(t, c.code, code, c.line)
+		assert.Regexp(t, c.says, stdout+stderr, c.line)
+		assert.NotContains(t, stdout+stderr, "hunter2", c.line)
+	}
+}
+
+func TestDoctor(t *testing.T) {
+	const arrays = "doctor --arrays-only --config $DIR/"
+	newSandbox(t).expectSurveys(t, []surveyCase{
+		{arrays + "mock.yaml", 0, `ok +space +room for 10Gi`},
+		{arrays + "mock.yaml -o json", 0, `"passed": true`},
+		{arrays + "silent.yaml --timeout 50ms", exitFailed, `failed +connection`},
+		{arrays + "typo.yaml", exitFailed, `failed +config .*dri`},
+		{arrays + "absent.yaml -o json", exitFailed, `"passed": false`},
+		{arrays + "mock.yaml --kubelet-dir /x", exitUsage, "takes neither"},
+		{"doctor --arrays-only", exitUsage, "needs --config"},
+		{"doctor --timeout 0", exitUsage, "such as 30s"},
+		{"doctor --kubelet-dir kubelet", exitUsage, "absolute"},
+		{"doctor --initiator me", exitUsage, "not an iSCSI name"},
+		{"__complete doctor --config=", 0, "yaml"},
+	})
+}
