@@ -1,0 +1,178 @@
+package nimble
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/lunar-csi/lunar/internal/rest"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// The sets of objects, as the API's paths name them.
+const (
+	chapUsers           = "chap_users"
+	folders             = "folders"
+	groups              = "groups"
+	initiatorGroups     = "initiator_groups"
+	jobs                = "jobs"
+	policies            = "performance_policies"
+	pools               = "pools"
+	records             = "access_control_records"
+	snapshotCollections = "snapshot_collections"
+	snapshots           = "snapshots"
+	subnets             = "subnets"
+	tokens              = "tokens"
+	volumeCollections   = "volume_collections"
+	volumes             = "volumes"
+)
+
+const (
+	firstJobPause   = 2 * time.Millisecond
+	longestJobPause = 2 * time.Second
+	longestJob      = 5 * time.Minute
+)
+
+var idPattern = regexp.MustCompile(`^[0-9a-f]{42}$`)
+
+// api speaks the array's protocol: logins, envelopes, jobs and pages.
+type api struct {
+	rest  *rest.Client
+	login login
+}
+
+func newAPI(s settings) (a *api, err error) {
+	a = &api{}
+	s.Endpoint = strings.TrimSuffix(strings.TrimRight(strings.TrimSpace(s.Endpoint), "/"), "/v1")
+	a.rest, err = rest.New(s.Settings, rest.Options{
+		Auth: rest.Session(s.Username, s.PasswordFile, "X-Auth-Token", a.login.logIn), DecodeError: decodeError,
+	})
+	return a, err
+}
+
+// object is what everything on the array has.
+type object struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+}
+
+func (o object) identity() object { return o }
+
+type identified interface{ identity() object }
+
+type envelope[T any] struct {
+	Data     T         `json:"data"`
+	Messages []message `json:"messages,omitempty"`
+}
+
+type urgencyKey struct{}
+
+// urgently marks the calls that attaching and fencing make.
+func urgently(ctx context.Context) context.Context { return context.WithValue(ctx, urgencyKey{}, true) }
+
+func (a *api) do(ctx context.Context, req rest.Request, reply any) error {
+	req.Path, req.Urgent = append([]string{"v1"}, req.Path...), ctx.Value(urgencyKey{}) != nil
+	return a.rest.Do(ctx, req, reply)
+}
+
+func checkID(set, id string) error {
+	if !idPattern.MatchString(id) {
+		return array.Errorf(array.ErrNotFound, "%.64q is not the id of any of the array's %s", id, set)
+	}
+	return nil
+}
+
+func get[T identified](ctx context.Context, a *api, set, id string) (none T, _ error) {
+	if err := checkID(set, id); err != nil {
+		return none, err
+	}
+	var reply envelope[T]
+	if err := a.do(ctx, rest.Request{Method: http.MethodGet, Path: []string{set, id}}, &reply); err != nil {
+		return none, err
+	}
+	if len(reply.Messages) > 0 || reply.Data.identity().ID != id {
+		return none, partial(set, reply.Messages)
+	}
+	return reply.Data, nil
+}
+
+// readBack gets what a change has just left. No failure of it proves that nothing changed.
+func readBack[T identified](ctx context.Context, a *api, set, id string) (T, error) {
+	item, err := get[T](ctx, a, set, id)
+	return item, undecided(err)
+}
+
+// create returns the new object's id. The secrets are those in the data.
+func (a *api) create(ctx context.Context, set string, data any, secrets ...string) (string, error) {
+	return a.change(ctx, rest.Request{Method: http.MethodPost, Path: []string{set}, JSON: envelope[any]{Data: data}, Secrets: secrets})
+}
+
+func (a *api) update(ctx context.Context, set, id string, data any, secrets ...string) error {
+	_, err := a.change(ctx, rest.Request{Method: http.MethodPut, Path: []string{set, id}, JSON: envelope[any]{Data: data}, Secrets: secrets})
+	return err
+}
+
+func (a *api) remove(ctx context.Context, set, id string) error {
+	if err := checkID(set, id); err != nil {
+		return err
+	}
+	_, err := a.change(ctx, rest.Request{Method: http.MethodDelete, Path: []string{set, id}})
+	return err
+}
+
+// discard removes an object unless it is gone already.
+func (a *api) discard(ctx context.Context, set, id string) error {
+	if err := a.remove(ctx, set, id); !errors.Is(err, array.ErrNotFound) {
+		return err
+	}
+	return nil
+}
+
+func (a *api) change(ctx context.Context, req rest.Request) (id string, _ error) {
+	var reply envelope[object]
+	if err := a.do(ctx, req, &reply); err != nil {
+		return "", err
+	}
+	for _, m := range reply.Messages {
+		if m.Code == codeJob {
+			id, err := a.awaitJob(ctx, m.Arguments.JobID)
+			return id, undecided(err)
+		}
+	}
+	if req.Method == http.MethodPost && !idPattern.MatchString(reply.Data.ID) {
+		return "", array.Errorf(array.ErrUnavailable, "the array did not say which of its %s it made", req.Path[0])
+	}
+	return reply.Data.ID, nil
+}
+
+type job struct {
+	object
+	State    string `json:"state"`
+	Result   string `json:"result"`
+	ObjectID string `json:"object_id"`
+}
+
+func (a *api) awaitJob(ctx context.Context, id string) (objectID string, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, longestJob)
+	defer cancel()
+	for pause := firstJobPause; ; pause = min(2*pause, longestJobPause) {
+		switch j, err := get[job](ctx, a, jobs, id); {
+		case err != nil:
+			return "", err
+		case j.State == "done" && j.Result == "succeeded":
+			return j.ObjectID, nil
+		case j.State == "done" || j.State == "canceled":
+			return "", array.Errorf(array.ErrUnavailable, "the array's job %s is %s, with the result %s: see the array's event log",
+				id, j.State, cmp.Or(j.Result, "unknown"))
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return "", array.Errorf(array.ErrUnavailable, "wait for the array's job %s: %w", id, ctx.Err())
+		}
+	}
+}

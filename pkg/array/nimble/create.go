@@ -1,0 +1,134 @@
+package nimble
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// Create looks for the name itself, since an array may allow it once in each pool.
+func (b *backend) Create(ctx context.Context, req array.CreateRequest) (array.Volume, error) {
+	unlock, err := b.lock(ctx, "volume "+req.Name)
+	if err != nil {
+		return array.Volume{}, err
+	}
+	defer unlock()
+	switch v, err := find[volume](ctx, b.api, volumes, req.Name, nil); {
+	case err == nil && v.Metadata.notes[noteUnfinished] == req.Name && b.owns(v.Metadata):
+		return b.finishCopy(ctx, v, req)
+	case err == nil:
+		return array.Volume{}, array.Errorf(array.ErrExists, "the array has a volume named %s", req.Name)
+	case !errors.Is(err, array.ErrNotFound):
+		return array.Volume{}, err
+	}
+	body, err := b.parseCreate(ctx, req)
+	if err != nil {
+		return array.Volume{}, err
+	}
+	if req.Source != (array.Source{}) {
+		return b.createCopy(ctx, body, req)
+	}
+	body.SizeMiB, body.Metadata = req.SizeBytes/mib, notesOfNew(req).metadata()
+	id, err := b.createVolume(ctx, body)
+	if err != nil {
+		return array.Volume{}, err
+	}
+	return b.getChanged(ctx, id)
+}
+
+func notesOfNew(req array.CreateRequest) notes {
+	return notesOf(req.Labels).with(noteClonedFrom, req.Source.Volume)
+}
+
+func (b *backend) createVolume(ctx context.Context, body newVolume) (string, error) {
+	id, err := b.create(ctx, volumes, body)
+	if errors.Is(err, array.ErrNotFound) {
+		// A folder, policy or snapshot has just gone, and another try will tell which.
+		err = undecided(err)
+	}
+	return id, err
+}
+
+// createCopy clones a snapshot: the source itself, or one that it takes of the source.
+func (b *backend) createCopy(ctx context.Context, body newVolume, req array.CreateRequest) (array.Volume, error) {
+	parent, err := b.parentOf(ctx, req.Source)
+	if err == nil {
+		err = checkInheritance(body, parent)
+	}
+	if body.BaseSnapshotID = req.Source.Snapshot; err == nil && req.Source.Volume != "" {
+		body.BaseSnapshotID, err = b.takeBase(ctx, parent, req.Name)
+	}
+	if err != nil {
+		return array.Volume{}, err
+	}
+	body.Clone, body.InheritRecords, body.PoolID, body.Cipher = true, new(false), "", ""
+	body.Metadata = notesOfNew(req).with(noteUnfinished, req.Name).metadata()
+	id, err := b.createVolume(ctx, body)
+	if refused(err) && req.Source.Volume != "" {
+		err = undone(err, b.discard(ctx, snapshots, body.BaseSnapshotID))
+	}
+	if err != nil {
+		return array.Volume{}, err
+	}
+	v, err := readBack[volume](ctx, b.api, volumes, id)
+	if err != nil {
+		return array.Volume{}, err
+	}
+	return b.finishCopy(ctx, v, req)
+}
+
+func (b *backend) parentOf(ctx context.Context, source array.Source) (volume, error) {
+	if source.Snapshot == "" {
+		return b.volume(ctx, source.Volume)
+	}
+	s, err := get[snapshot](ctx, b.api, snapshots, source.Snapshot)
+	if err != nil {
+		return volume{}, err
+	}
+	return b.volume(ctx, s.VolumeID)
+}
+
+func checkInheritance(body newVolume, parent volume) error {
+	switch {
+	case body.PoolID != "" && body.PoolID != parent.PoolID:
+		return array.Errorf(array.ErrInvalid, "a copy stays in the pool of its source, %s: use a class whose %s and %s are in that pool",
+			parent.Name, keyPool, keyFolder)
+	case body.Cipher != "" && body.Cipher != cmp.Or(parent.Cipher, noCipher):
+		return array.Errorf(array.ErrInvalid, "a copy keeps the cipher of its source, %s, which is %s: use a class whose %s agrees",
+			parent.Name, cmp.Or(parent.Cipher, noCipher), keyEncryption)
+	}
+	return nil
+}
+
+// takeBase takes the snapshot for a clone. One that an earlier try left holds older data, and is replaced.
+func (b *backend) takeBase(ctx context.Context, parent volume, cloneName string) (id string, _ error) {
+	name := cloneName + ".base"
+	switch old, err := find[snapshot](ctx, b.api, snapshots, name, where("vol_id", parent.ID)); {
+	case err == nil && old.isBase():
+		// If this fails for a clone, the earlier try has only now made it.
+		if err := b.discard(ctx, snapshots, old.ID); err != nil {
+			return "", undecided(err)
+		}
+	case err != nil && !errors.Is(err, array.ErrNotFound):
+		return "", err
+	}
+	n := notesOf(array.Labels{Cluster: b.cluster}).with(noteBaseOf, cloneName)
+	return b.create(ctx, snapshots, newSnapshot{Name: name, VolumeID: parent.ID, Metadata: n.metadata()})
+}
+
+// finishCopy grows a clone and settles its notes, in one step. A clone that cannot grow is deleted again.
+func (b *backend) finishCopy(ctx context.Context, v volume, req array.CreateRequest) (array.Volume, error) {
+	change := volumeChange{Metadata: v.Metadata.changesTo(notesOfNew(req))}
+	if req.SizeBytes > v.SizeMiB*mib {
+		change.SizeMiB = req.SizeBytes / mib
+	}
+	err := b.update(ctx, volumes, v.ID, change)
+	if errors.Is(err, array.ErrNoSpace) || errors.Is(err, array.ErrInvalid) {
+		return array.Volume{}, undone(err, b.Delete(ctx, v.ID))
+	} else if err != nil {
+		return array.Volume{}, undecided(err)
+	}
+	return b.getChanged(ctx, v.ID)
+}

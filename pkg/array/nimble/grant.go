@@ -1,0 +1,217 @@
+package nimble
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// unnamedInitiator stands for connections that the array counts and does not list.
+const unnamedInitiator = "an initiator that the array does not name"
+
+var serialPattern = regexp.MustCompile(`^[0-9a-fA-F]{32}$`)
+
+// access is what an access record allows. Without a group, it admits every initiator.
+type access struct {
+	GroupID    string `json:"initiator_group_id,omitempty"`
+	CHAPUserID string `json:"chap_user_id,omitempty"`
+	ApplyTo    string `json:"apply_to,omitempty"`
+}
+
+type record struct {
+	object
+	access
+	VolumeID  string `json:"vol_id"`
+	GroupName string `json:"initiator_group_name"`
+	LUN       int    `json:"lun"`
+}
+
+func (r record) iqns(ctx context.Context, groups cache[initiatorGroup]) ([]string, error) {
+	if r.GroupID == "" {
+		return []string{array.AnyInitiator}, nil
+	}
+	g, err := groups.get(ctx, r.GroupID)
+	return g.iqns(), err
+}
+
+func (b *backend) recordsOf(ctx context.Context, volumeID string) ([]record, error) {
+	return list[record](ctx, b.api, records, where("vol_id", volumeID))
+}
+
+func (b *backend) createRecord(ctx context.Context, volumeID string, a access) (id string, _ error) {
+	id, err := b.create(ctx, records, struct {
+		access
+		VolumeID string `json:"vol_id"`
+	}{a, volumeID})
+	if errors.Is(err, array.ErrNotFound) || errors.Is(err, array.ErrExists) {
+		// Neither speaks of the volume. Another try finds the record, or tells what is missing.
+		err = undecided(err)
+	}
+	return id, err
+}
+
+func (r record) holder() string {
+	if r.GroupID == "" {
+		return "every initiator"
+	}
+	return "initiator group " + cmp.Or(r.GroupName, r.GroupID)
+}
+
+func (v volume) holders() string {
+	var holders []string
+	for _, r := range v.Records {
+		holders = append(holders, r.holder())
+	}
+	return strings.Join(holders, ", ")
+}
+
+func (v volume) grants(ctx context.Context, groups cache[initiatorGroup]) (grants []array.Grant, _ error) {
+	for _, r := range v.Records {
+		iqns, err := r.iqns(ctx, groups)
+		if err != nil {
+			return nil, err
+		}
+		for _, iqn := range iqns {
+			if grant := v.Metadata.grant(iqn); !slices.Contains(grants, grant) {
+				grants = append(grants, grant)
+			}
+		}
+	}
+	return grants, nil
+}
+
+func iqnsOf(grants []array.Grant) (iqns []string) {
+	for _, grant := range grants {
+		iqns = append(iqns, grant.Host.IQN)
+	}
+	return iqns
+}
+
+func (v volume) connected() (iqns []string) {
+	for _, session := range v.Sessions {
+		iqns = append(iqns, cmp.Or(session.Initiator, unnamedInitiator))
+	}
+	if len(iqns) == 0 && v.Connections > 0 {
+		return []string{unnamedInitiator}
+	}
+	slices.Sort(iqns)
+	return slices.Compact(iqns)
+}
+
+// Grant writes its note before its record: a note alone means nothing.
+func (b *backend) Grant(ctx context.Context, handle string, req array.GrantRequest) (array.Attachment, error) {
+	ctx = urgently(ctx)
+	v, unlock, err := b.lockVolume(ctx, handle)
+	if err != nil {
+		return array.Attachment{}, err
+	}
+	defer unlock()
+	groups := b.hostGroups()
+	if err := cmp.Or(checkCHAP(req.CHAP), v.checkWakeable(), v.checkAlone(ctx, groups, req)); err != nil {
+		return array.Attachment{}, err
+	}
+	if !serialPattern.MatchString(v.Serial) || v.Target == "" {
+		return array.Attachment{}, array.Errorf(array.ErrUnsupported, "the array gives volume %s no iSCSI target or no serial number", v.Name)
+	}
+	portals, err := b.portals(ctx)
+	if err != nil {
+		return array.Attachment{}, err
+	}
+	r, err := b.admit(ctx, v, groups, req)
+	if errors.Is(err, array.ErrNotFound) || errors.Is(err, array.ErrExists) {
+		err = undecided(err)
+	}
+	if err != nil {
+		return array.Attachment{}, err
+	}
+	// The serial number is an EUI-64, which multipath spells with a leading 2.
+	return array.Attachment{Target: v.Target, Portals: portals, LUN: r.LUN, WWID: "2" + strings.ToLower(v.Serial), GrantID: r.ID}, nil
+}
+
+// checkAlone refuses a second writer, also one whose session has outlived its record.
+func (v volume) checkAlone(ctx context.Context, groups cache[initiatorGroup], req array.GrantRequest) error {
+	grants, err := v.grants(ctx, groups)
+	if err != nil {
+		return err
+	}
+	for _, held := range grants {
+		if !strings.EqualFold(held.Host.IQN, req.Host.IQN) && (!held.Shared || !req.Shared) {
+			return array.Errorf(array.ErrInUse, "volume %s is granted to %s, and cannot be shared: detach it there first",
+				v.Name, cmp.Or(held.Host.Name, held.Host.IQN))
+		}
+	}
+	for _, iqn := range v.strays(grants) {
+		if !strings.EqualFold(iqn, req.Host.IQN) {
+			return array.Errorf(array.ErrInUse, "volume %s is still connected to %s, which has no access record: "+
+				"log out there, or set the volume offline on the array", v.Name, iqn)
+		}
+	}
+	return nil
+}
+
+func (b *backend) admit(ctx context.Context, v volume, groups cache[initiatorGroup], req array.GrantRequest) (record, error) {
+	held, err := b.recordsAdmitting(ctx, v, groups, req.Host.IQN)
+	if err != nil {
+		return record{}, err
+	}
+	wanted := access{ApplyTo: "volume"}
+	if len(held) == 0 {
+		if wanted.GroupID, err = b.groupFor(ctx, req.Host); err != nil {
+			return record{}, err
+		}
+	}
+	if wanted.CHAPUserID, err = b.prepareCHAP(ctx, v, req); err != nil {
+		return record{}, err
+	}
+	if len(held) > 0 && held[0].CHAPUserID != wanted.CHAPUserID && !v.groupScoped() {
+		return record{}, array.Errorf(array.ErrInUse, "the access record of node %s on volume %s has another CHAP user, or none, "+
+			"and cannot be changed: detach the volume first", req.Host.Name, v.Name)
+	}
+	if err := b.wake(ctx, v); err != nil {
+		return record{}, err
+	}
+	if err := b.setSharing(ctx, v, req.Shared, v.Metadata.withGrant(req.Grant)); err != nil {
+		return record{}, err
+	}
+	if len(held) > 0 {
+		return held[0], nil
+	}
+	id, err := b.createRecord(ctx, v.ID, wanted)
+	if err != nil {
+		return record{}, err
+	}
+	return readBack[record](ctx, b.api, records, id)
+}
+
+// setSharing sets the notes too. Only a volume with a target of its own has the switch for several hosts.
+func (b *backend) setSharing(ctx context.Context, v volume, shared bool, wanted notes) error {
+	if v.groupScoped() || v.MultiInitiator == shared {
+		return b.setNotes(ctx, volumes, v.ID, v.Metadata, wanted)
+	}
+	return b.update(ctx, volumes, v.ID, volumeChange{MultiInitiator: &shared, Metadata: v.Metadata.changesTo(wanted)})
+}
+
+// recordsAdmitting returns an initiator's own records, and refuses one that admits others with it.
+func (b *backend) recordsAdmitting(ctx context.Context, v volume, groups cache[initiatorGroup], iqn string) (own []record, _ error) {
+	all, err := b.recordsOf(ctx, v.ID)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range all {
+		switch iqns, err := r.iqns(ctx, groups); {
+		case err != nil:
+			return nil, err
+		case isOnly(iqns, iqn):
+			own = append(own, r)
+		case admits(iqns, iqn):
+			return nil, array.Errorf(array.ErrInUse, "volume %s has an access record for %s, which admits %s among others: remove it on the array",
+				v.Name, r.holder(), iqn)
+		}
+	}
+	return own, nil
+}

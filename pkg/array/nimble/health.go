@@ -1,0 +1,122 @@
+package nimble
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const (
+	iscsiPort  = "3260"
+	nearlyFull = 0.9
+)
+
+// group is the array, or the several arrays that are managed as one.
+type group struct {
+	object
+	Version      string `json:"version_current"`
+	ISCSIEnabled *bool  `json:"iscsi_enabled"`
+}
+
+func (b *backend) group(ctx context.Context) (group, error) {
+	all, err := list[group](ctx, b.api, groups, nil)
+	if err != nil {
+		return group{}, err
+	}
+	if len(all) == 0 {
+		return group{}, partial(groups, nil)
+	}
+	return all[0], nil
+}
+
+func (b *backend) Serial(ctx context.Context) (string, error) {
+	g, err := b.group(urgently(ctx))
+	return g.ID, err
+}
+
+func (b *backend) Describe(ctx context.Context) (array.Description, error) {
+	g, err := b.group(ctx)
+	switch {
+	case refused(err):
+		return array.Description{}, err
+	case err != nil:
+		return array.Description{}, fmt.Errorf("%w (endpoint is the management address, with port 5392)", err)
+	case g.ISCSIEnabled != nil && !*g.ISCSIEnabled:
+		return array.Description{}, array.Errorf(array.ErrUnsupported, "group %s has iSCSI turned off: turn it on, or correct endpoint", g.Name)
+	}
+	portals, err := b.portals(ctx)
+	return array.Description{Product: "HPE Nimble", Version: g.Version, Portals: portals}, err
+}
+
+type subnet struct {
+	object
+	AllowISCSI  bool   `json:"allow_iscsi"`
+	DiscoveryIP string `json:"discovery_ip"`
+}
+
+func (b *backend) portals(ctx context.Context) (portals []string, _ error) {
+	all, err := list[subnet](ctx, b.api, subnets, nil)
+	for _, s := range all {
+		if ip := net.ParseIP(s.DiscoveryIP); s.AllowISCSI && ip != nil && !ip.IsUnspecified() {
+			portals = append(portals, net.JoinHostPort(s.DiscoveryIP, iscsiPort))
+		}
+	}
+	if err == nil && len(portals) == 0 {
+		err = array.Errorf(array.ErrUnsupported, "no subnet of the array allows iSCSI and has a discovery address: set one up there")
+	}
+	slices.Sort(portals)
+	return slices.Compact(portals), err
+}
+
+func finding(severity array.Severity, reason, format string, args ...any) array.Finding {
+	return array.Finding{Severity: severity, Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+func (p pool) findings() []array.Finding {
+	if !p.UsageValid || p.CapacityBytes <= 0 || float64(p.UsedBytes) < nearlyFull*float64(p.CapacityBytes) {
+		return nil
+	}
+	return []array.Finding{finding(array.Degraded, "PoolNearlyFull",
+		"pool %s is %d%% full, and its volumes stop when it fills: add space, or delete volumes or snapshots", p.Name, 100*p.UsedBytes/p.CapacityBytes)}
+}
+
+func (v volume) findings() (findings []array.Finding) {
+	switch {
+	case !v.Online:
+		findings = append(findings, finding(array.Inaccessible, "VolumeOffline",
+			"volume %s is offline, for the reason %s: mend that, and set it online on the array", v.Name, cmp.Or(v.OfflineReason, "unknown")))
+	case v.State != "online" && v.State != "":
+		findings = append(findings, finding(array.Inaccessible, "VolumeNotWritable",
+			"volume %s is in the state %s, and takes no writes: check its space and its settings on the array", v.Name, v.State))
+	}
+	if v.SpaceLevel == "warning" || v.SpaceLevel == "critical" {
+		findings = append(findings, finding(array.Degraded, "VolumeNearItsLimit",
+			"the array rates the space usage of volume %s as %s: expand it, or free space in it", v.Name, v.SpaceLevel))
+	}
+	if slices.ContainsFunc(v.Records, func(r record) bool { return r.GroupID == "" }) {
+		findings = append(findings, finding(array.Degraded, "VolumeOpenToAll",
+			"volume %s has an access record without an initiator group, which admits every host: remove it on the array", v.Name))
+	}
+	return findings
+}
+
+func (b *backend) VolumeHealth(ctx context.Context, handle string) ([]array.Finding, error) {
+	v, err := b.volume(ctx, handle)
+	if err != nil {
+		return nil, err
+	}
+	p, err := get[pool](ctx, b.api, pools, v.PoolID)
+	return append(v.findings(), p.findings()...), undecided(err)
+}
+
+func (b *backend) Health(ctx context.Context) (findings []array.Finding, _ error) {
+	all, err := list[pool](ctx, b.api, pools, nil)
+	for _, p := range all {
+		findings = append(findings, p.findings()...)
+	}
+	return findings, err
+}

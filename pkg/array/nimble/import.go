@@ -1,0 +1,145 @@
+package nimble
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const formerFormat = 1
+
+// former is all that an import and later grants change. A volume keeps its name and stays in its collection.
+type former struct {
+	Format         int      `json:"format"`
+	VolumeID       string   `json:"volume"`
+	Online         bool     `json:"online"`
+	MultiInitiator bool     `json:"multiInitiator,omitempty"`
+	Records        []access `json:"records,omitempty"`
+	Notes          notes    `json:"notes,omitempty"`
+}
+
+func (b *backend) Locate(ctx context.Context, name string) (array.Candidate, error) {
+	v, err := find[volume](ctx, b.api, volumes, name, nil)
+	if err != nil {
+		return array.Candidate{}, err
+	}
+	held, err := b.recordsOf(ctx, v.ID)
+	if err != nil {
+		return array.Candidate{}, err
+	}
+	f := former{Format: formerFormat, VolumeID: v.ID, Online: v.Online, MultiInitiator: v.MultiInitiator, Notes: v.Metadata.withoutGrants()}
+	for _, r := range held {
+		f.Records = append(f.Records, r.access)
+	}
+	encoded, err := json.Marshal(f)
+	if err != nil {
+		return array.Candidate{}, err
+	}
+	reported, err := v.report(ctx, b.hostGroups())
+	return array.Candidate{Volume: reported, Connected: v.connected(), Former: string(encoded)}, err
+}
+
+func (b *backend) Import(ctx context.Context, req array.ImportRequest) (array.Volume, error) {
+	v, unlock, err := b.lockVolume(ctx, req.Handle)
+	if err != nil {
+		return array.Volume{}, err
+	}
+	defer unlock()
+	if err := cmp.Or(v.checkIdle(), v.checkWakeable()); err != nil {
+		return array.Volume{}, err
+	}
+	switch n := v.Metadata.notes; {
+	case n[noteDeleted] == v.ID || n[noteUnfinished] == v.Name:
+		return array.Volume{}, array.Errorf(array.ErrInvalid, "volume %s is deleted or half made, and Lunar may remove it: clone it on the array, and import the clone", v.Name)
+	case len(v.Records) > 0 && !req.RevokeIdle:
+		return array.Volume{}, array.Errorf(array.ErrInUse, "volume %s has access records, for %s, though no host is connected: "+
+			"remove them, or allow the import to", v.Name, v.holders())
+	}
+	if err := b.takeOver(ctx, v, req.Labels); err != nil {
+		return array.Volume{}, undecided(err)
+	}
+	return b.getChanged(ctx, v.ID)
+}
+
+// takeOver labels the volume last, once it has seen that no host logged in while it still could.
+func (b *backend) takeOver(ctx context.Context, v volume, labels array.Labels) error {
+	held, err := b.recordsOf(ctx, v.ID)
+	if err != nil {
+		return err
+	}
+	if err := b.removeRecords(ctx, keep(held, func(r record) bool { return v.hasRecordFor(r.GroupID) })); err != nil {
+		return err
+	}
+	if v, err = b.volume(ctx, v.ID); err != nil {
+		return err
+	}
+	if len(v.Records) > 0 {
+		return array.Errorf(array.ErrInUse, "volume %s was meanwhile granted to %s: stop what manages it", v.Name, v.holders())
+	}
+	if err := v.checkIdle(); err != nil {
+		return err
+	}
+	if err := b.wake(ctx, v); err != nil {
+		return err
+	}
+	return b.setNotes(ctx, volumes, v.ID, v.Metadata, notesOf(labels).with(noteClonedFrom, v.Metadata.notes[noteClonedFrom]))
+}
+
+func (v volume) hasRecordFor(groupID string) bool {
+	return slices.ContainsFunc(v.Records, func(r record) bool { return r.GroupID == groupID })
+}
+
+func (b *backend) Release(ctx context.Context, handle, encoded string) error {
+	v, unlock, err := b.lockVolume(ctx, handle)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	var f former
+	if json.Unmarshal([]byte(encoded), &f) != nil || f.Format != formerFormat || f.VolumeID != v.ID {
+		return array.Errorf(array.ErrInvalid, "the saved state is not that of volume %s, in format %d: use the one from its import", v.Name, formerFormat)
+	}
+	if owner := v.Metadata.labels().Cluster; owner != "" && owner != b.cluster && owner != f.Notes.labels().Cluster {
+		return array.Errorf(array.ErrInUse, "volume %s now belongs to cluster %s: release it there", v.Name, owner)
+	}
+	grants, err := v.grants(ctx, b.hostGroups())
+	if err != nil {
+		return err
+	}
+	for _, grant := range grants {
+		if grant.Host.Name != "" {
+			return array.Errorf(array.ErrInUse, "volume %s is granted to node %s: detach it first", v.Name, grant.Host.Name)
+		}
+	}
+	return undecided(b.restore(ctx, v, f))
+}
+
+func (b *backend) restore(ctx context.Context, v volume, f former) error {
+	if err := b.setSharing(ctx, v, f.MultiInitiator, f.Notes); err != nil {
+		return err
+	}
+	lost := keep(f.Records, func(a access) bool { return !v.hasRecordFor(a.GroupID) })
+	// Only a volume that is online takes records.
+	if len(lost) > 0 || f.Online {
+		if err := b.wake(ctx, v); err != nil {
+			return err
+		}
+	}
+	for _, a := range lost {
+		if _, err := b.createRecord(ctx, v.ID, a); err != nil {
+			return err
+		}
+	}
+	if f.Online {
+		return nil
+	}
+	// By the time of a repeat, the former owner may be using the volume again.
+	v, err := b.volume(ctx, v.ID)
+	if err != nil || !v.Online || len(v.connected()) > 0 {
+		return err
+	}
+	return b.setOnline(ctx, v.ID, false)
+}

@@ -1,0 +1,145 @@
+package nimble
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/lunar-csi/lunar/internal/rest"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const (
+	pageSize     = 100
+	maxRows      = 100_000
+	listingTries = 5
+)
+
+var errShifted = errors.New("kept changing while they were listed")
+
+func where(field, value string) url.Values { return url.Values{field: {value}} }
+
+// list returns all of a set that the filter matches. It starts over if a row may have been skipped.
+func list[T identified](ctx context.Context, a *api, set string, filter url.Values) (items []T, err error) {
+	for range listingTries {
+		if items, err = listOnce[T](ctx, a, set, filter); !errors.Is(err, errShifted) {
+			return items, err
+		}
+	}
+	return nil, array.Errorf(array.ErrUnavailable, "the array's %s %w", set, err)
+}
+
+// listOnce starts each page at the last row that it has. Pages go by position, so if another row is there
+// by then, the rest have moved.
+func listOnce[T identified](ctx context.Context, a *api, set string, filter url.Values) (items []T, _ error) {
+	for overlap := 0; len(items) < maxRows; {
+		rows, total, err := listPage[T](ctx, a, set, filter, len(items)-overlap)
+		switch {
+		case errors.Is(err, codeBeyondLastRow):
+			return nil, errShifted
+		case errors.Is(err, array.ErrDenied):
+			return nil, err
+		case err != nil:
+			return nil, undecided(err)
+		case len(rows) == 0 && total > 0, overlap == 1 && (len(rows) == 0 || rows[0].identity().ID != items[len(items)-1].identity().ID):
+			return nil, errShifted
+		}
+		if items = append(items, rows[overlap:]...); len(items) >= total {
+			return items, nil
+		}
+		// Pages of one row would never get past the overlap.
+		overlap = min(len(rows)-1, 1)
+	}
+	return nil, array.Errorf(array.ErrUnavailable, "the array lists more than %d %s", maxRows, set)
+}
+
+func listPage[T any](ctx context.Context, a *api, set string, filter url.Values, start int) (rows []T, total int, _ error) {
+	query := url.Values{"startRow": {strconv.Itoa(start)}, "pageSize": {strconv.Itoa(pageSize)}}
+	maps.Copy(query, filter)
+	var reply struct {
+		envelope[[]T]
+		Total *int `json:"totalRows"`
+	}
+	if err := a.do(ctx, rest.Request{Method: http.MethodGet, Path: []string{set, "detail"}, Query: query}, &reply); err != nil {
+		return nil, 0, err
+	}
+	if len(reply.Messages) > 0 || reply.Total == nil {
+		return nil, 0, partial(set, reply.Messages)
+	}
+	return reply.Data, *reply.Total, nil
+}
+
+// find returns the one object with exactly this name. The array's filter may ignore letter case, and
+// cannot take every character.
+func find[T identified](ctx context.Context, a *api, set, name string, filter url.Values) (none T, _ error) {
+	query := url.Values{}
+	if maps.Copy(query, filter); name != "" && !strings.ContainsAny(name, " <>:=&") {
+		query.Set("name", name)
+	}
+	items, err := list[T](ctx, a, set, query)
+	switch items = named(items, name); {
+	case err != nil:
+		return none, err
+	case len(items) == 0:
+		return none, array.Errorf(array.ErrNotFound, "none of the array's %s is named %.215q", set, name)
+	case len(items) > 1:
+		return none, array.Errorf(array.ErrInvalid, "several of the array's %s are named %s, with the ids %s: rename all but one",
+			set, name, strings.Join(idsOf(items), ", "))
+	}
+	return items[0], nil
+}
+
+func keep[T any](items []T, match func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !match(item) })
+}
+
+func named[T identified](items []T, name string) []T {
+	return keep(items, func(item T) bool { return item.identity().Name == name })
+}
+
+func idsOf[T identified](items []T) (ids []string) {
+	for _, item := range items {
+		ids = append(ids, item.identity().ID)
+	}
+	return ids
+}
+
+// cut returns one page, in the order of the ids. A token is the last id of the page before.
+func cut[T identified](items []T, page array.Page) (_ []T, next string, _ error) {
+	if page.Token != "" && !idPattern.MatchString(page.Token) {
+		return nil, "", array.Errorf(array.ErrInvalid, "%.64q is not a token of this array's listings", page.Token)
+	}
+	items = keep(items, func(item T) bool { return item.identity().ID > page.Token })
+	slices.SortFunc(items, func(x, y T) int { return strings.Compare(x.identity().ID, y.identity().ID) })
+	if page.Limit <= 0 || len(items) <= page.Limit {
+		return items, "", nil
+	}
+	return items[:page.Limit], items[page.Limit-1].identity().ID, nil
+}
+
+// cache gets each object of a set once, for the length of one call.
+type cache[T identified] struct {
+	api   *api
+	set   string
+	items map[string]T
+}
+
+func newCache[T identified](a *api, set string) cache[T] { return cache[T]{a, set, map[string]T{}} }
+
+// get is for what another object refers to, whose absence says nothing about that one.
+func (c cache[T]) get(ctx context.Context, id string) (T, error) {
+	item, known := c.items[id]
+	if known {
+		return item, nil
+	}
+	item, err := get[T](ctx, c.api, c.set, id)
+	if err == nil {
+		c.items[id] = item
+	}
+	return item, undecided(err)
+}

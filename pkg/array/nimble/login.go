@@ -1,0 +1,71 @@
+package nimble
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/lunar-csi/lunar/internal/rest"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const logoutTimeout = 5 * time.Second
+
+type credentials struct {
+	Username string `json:"username"`
+	Password string `json:"password"`
+	AppName  string `json:"app_name"`
+}
+
+type login struct {
+	mu      sync.Mutex
+	tokenID string
+	// refused is never tried again, however long it rests: the array counts failures until a login succeeds.
+	refused credentials
+	refusal error
+}
+
+func (l *login) logIn(ctx context.Context, anonymous *rest.Client, user, password string) (string, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	account := credentials{user, password, "Lunar"}
+	if account == l.refused {
+		return "", l.refusal
+	}
+	var reply envelope[struct {
+		ID    string `json:"id"`
+		Token string `json:"session_token"`
+	}]
+	err := anonymous.Do(ctx, rest.Request{Method: http.MethodPost, Path: []string{"v1", tokens}, JSON: envelope[credentials]{Data: account}}, &reply)
+	if errors.Is(err, array.ErrDenied) {
+		err = fmt.Errorf("%w: correct username or passwordFile; so as not to lock account %s, this password is not tried again", err, user)
+		l.refused, l.refusal = account, err
+	}
+	l.tokenID = reply.Data.ID
+	return reply.Data.Token, err
+}
+
+func (l *login) takeTokenID() (id string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	id, l.tokenID = l.tokenID, ""
+	return id
+}
+
+// Close logs out, since an array allows only so many logins. One that is left behind expires.
+func (a *api) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), logoutTimeout)
+	defer cancel()
+	// Logging out with an expired token logs in first, and then that login has to go.
+	for range 2 {
+		if err := a.discard(ctx, tokens, a.login.takeTokenID()); err != nil {
+			klog.V(2).InfoS("Cannot log out of a Nimble array", "err", err)
+		}
+	}
+	return a.rest.Close()
+}

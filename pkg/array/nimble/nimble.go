@@ -1,0 +1,79 @@
+// Package nimble is the back end for HPE Nimble, Alletra 5000 and Alletra 6000 arrays, through version 1 of
+// the NimbleOS REST API. It has been tested against a simulator, and never on a real array.
+package nimble
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/lunar-csi/lunar/internal/keylock"
+	"github.com/lunar-csi/lunar/internal/rest"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const (
+	mib = 1 << 20
+	// minSize is the smallest volume that an array is known to take.
+	minSize = 5 * mib
+	// maxNameLength is the bound for groups and collections. Volumes could have longer names, but a
+	// volume's name is also part of its target's.
+	maxNameLength = 64
+	idLength      = 42
+)
+
+type settings struct {
+	rest.Settings
+	Username     string `json:"username"`
+	PasswordFile string `json:"passwordFile"`
+}
+
+type backend struct {
+	*api
+	cluster string
+	// locks order the changes that take several calls, by the name or id of what they change.
+	locks keylock.Set
+}
+
+var _ interface {
+	array.Array
+	array.CapacityReporter
+	array.Cloner
+	array.DeleteMarker
+	array.Describer
+	array.Expander
+	array.GroupSnapshotter
+	array.HealthReporter
+	array.HostInspector
+	array.Importer
+	array.Modifier
+} = (*backend)(nil)
+
+// New is an [array.Constructor]. Its config keys are endpoint, caFile, username and passwordFile.
+func New(options array.Options) (array.Array, error) {
+	var s settings
+	if err := options.Decode(&s); err != nil {
+		return nil, err
+	}
+	if s.Username = strings.TrimSpace(s.Username); s.Username == "" {
+		return nil, errors.New("username is missing: name an account on the array with the role poweruser or administrator")
+	}
+	if _, err := rest.ReadCredential(s.PasswordFile); err != nil {
+		return nil, fmt.Errorf("passwordFile: %w", err)
+	}
+	api, err := newAPI(s)
+	if err != nil {
+		return nil, err
+	}
+	return &backend{api: api, cluster: options.Cluster}, nil
+}
+
+func (*backend) Traits() array.Traits {
+	return array.Traits{
+		MaxNameLength: maxNameLength, MaxHandleLength: idLength, SizeUnit: mib, MinSize: minSize, Labels: true,
+		Parameters:        []string{keyPool, keyFolder, keyDedupe, keyThick, keyEncryption},
+		MutableParameters: mutableKeys(),
+	}
+}
+
+func (*backend) ClonesVolumes() {}
