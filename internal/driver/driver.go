@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/lunar-csi/lunar/internal/registration"
 	"github.com/lunar-csi/lunar/internal/server"
 	"github.com/lunar-csi/lunar/internal/version"
+	"github.com/lunar-csi/lunar/pkg/array"
 	"github.com/lunar-csi/lunar/pkg/controller"
 	"github.com/lunar-csi/lunar/pkg/identity"
 	"github.com/lunar-csi/lunar/pkg/node"
@@ -77,7 +79,7 @@ func New(options Options) (*Driver, error) {
 	d := &Driver{options: options, host: hostMonitor{check: options.CheckHost}}
 	d.metrics = d.newRegistry()
 	d.grpc = server.NewGRPC(d.metrics, d.active)
-	csi.RegisterIdentityServer(d.grpc, identity.New(d.active))
+	csi.RegisterIdentityServer(d.grpc, identity.New(d.active, d.takesGroupSnapshots))
 	if options.Config != nil {
 		d.controller = controller.New(options.Config.Fleet)
 		csi.RegisterControllerServer(d.grpc, d.controller)
@@ -101,6 +103,13 @@ func New(options Options) (*Driver, error) {
 		return nil, errors.Join(err, d.socket.Close())
 	}
 	return d, nil
+}
+
+func (d *Driver) takesGroupSnapshots() bool {
+	return d.options.Config == nil || slices.ContainsFunc(d.options.Config.Fleet().Arrays(), func(a *fleet.Array) bool {
+		_, takes := a.Backend.(array.GroupSnapshotter)
+		return takes
+	})
 }
 
 func (d *Driver) addNode() (err error) {
