@@ -3,8 +3,11 @@ package main
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
+	"unicode"
+	"unicode/utf16"
 
 	"github.com/spf13/cobra"
 )
@@ -35,8 +38,23 @@ func (f *format) Set(value string) error {
 }
 
 func printJSON(out io.Writer, report any) error {
-	encoder := json.NewEncoder(out)
+	var encoded, escaped strings.Builder
+	encoder := json.NewEncoder(&encoded)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(report)
+	if err := encoder.Encode(report); err != nil {
+		return err
+	}
+	// The encoder leaves some characters that a terminal acts on, such as the C1 controls.
+	for _, r := range encoded.String() {
+		if r <= '~' || unicode.IsGraphic(r) {
+			escaped.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&escaped, `\u%04x`, unit)
+		}
+	}
+	_, err := io.WriteString(out, escaped.String())
+	return err
 }
