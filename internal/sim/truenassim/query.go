@@ -43,7 +43,7 @@ func (b *Box) addQuery(name, role string, list func(queryOptions) []row) {
 		}
 		options.unfiltered = len(filters) == 0
 		rows := []row{}
-		for _, r := range convert[[]row](list(options)) {
+		for _, r := range list(options) {
 			if ok, err := matchesAll(r, filters); err != nil {
 				return nil, err
 			} else if ok {
@@ -86,11 +86,24 @@ func (o queryOptions) apply(rows []row) (any, error) {
 	return rows[0], nil
 }
 
+func asNumber(value any) (float64, bool) {
+	if n, ok := value.(int); ok {
+		return float64(n), true
+	}
+	n, ok := value.(float64)
+	return n, ok
+}
+
 func compare(a, b any) int {
-	x, aIsNumber := a.(float64)
-	y, bIsNumber := b.(float64)
+	x, aIsNumber := asNumber(a)
+	y, bIsNumber := asNumber(b)
 	if aIsNumber && bIsNumber {
 		return cmp.Compare(x, y)
+	}
+	s, aIsText := a.(string)
+	t, bIsText := b.(string)
+	if aIsText && bIsText {
+		return cmp.Compare(s, t)
 	}
 	return cmp.Compare(fmt.Sprintf("%T%[1]v", a), fmt.Sprintf("%T%[1]v", b))
 }

@@ -167,7 +167,7 @@ func (b *Box) answer(l *login, req request) (result any, lost bool, err error) {
 	if fault.Effect == FailAfterSaving && err == nil {
 		err = failure(eserviceStart, "The iscsitarget service failed to start")
 	}
-	return convert[json.RawMessage](result), fault.Effect == LoseReply, err
+	return result, fault.Effect == LoseReply, err
 }
 
 func (b *Box) dispatch(l *login, req request) (any, error) {

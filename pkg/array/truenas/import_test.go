@@ -1,0 +1,122 @@
+package truenas
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lunar-csi/lunar/internal/sim/truenassim"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+const pvc = "pvc-0b0c5a3e-7a43-4d1e-9d5e-3f2a1c6b8e90"
+
+var importPVC = array.ImportRequest{Handle: pvc, Labels: array.Labels{Cluster: cluster}, RevokeIdle: true}
+
+// democratic makes two volumes behind one group that admits everyone, and returns the target of the first.
+func (f *fixture) democratic() array.Attachment {
+	open := f.box.Create("initiator", fields{})
+	f.box.MakeDemocratic(f.fullName("neighbour"), size, open)
+	return array.Attachment{Target: f.box.MakeDemocratic(f.fullName(pvc), size, open)}
+}
+
+func (f *fixture) locate(name string) array.Candidate {
+	f.t.Helper()
+	candidate, err := f.Locate(f.t.Context(), name)
+	require.NoError(f.t, err)
+	return candidate
+}
+
+func TestDemocraticVolumeIsImportedAndReleased(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, f *fixture) {
+		ctx, old := t.Context(), f.democratic()
+		before, candidate := f.state(), f.locate(old.Target)
+		for _, name := range []string{pvc, " " + f.fullName(pvc) + "\r\n", "zvol/" + f.fullName(pvc), strings.ToUpper(old.Target)} {
+			assert.Equal(t, candidate, f.locate(name))
+		}
+		assert.Equal(t, []array.Grant{{Host: array.Host{IQN: array.AnyInitiator}}}, candidate.Grants)
+
+		session, err := f.plane.Login(nodeB.IQN, old)
+		require.NoError(t, err)
+		assert.Equal(t, []string{nodeB.IQN}, f.locate(pvc).Connected)
+		_, err = f.Import(ctx, importPVC)
+		require.ErrorIs(t, err, array.ErrInUse)
+		require.NoError(t, f.Release(ctx, pvc, candidate.Former))
+		require.NoError(t, write(session))
+		require.NoError(t, session.Close())
+
+		_, err = f.Import(ctx, importPVC)
+		require.NoError(t, err)
+		_, err = f.plane.Login(nodeB.IQN, old)
+		require.Error(t, err)
+		assert.Equal(t, before["extent"], f.state()["extent"])
+		req := exclusive(nodeA)
+		req.CHAP = secret
+		attachment, session := f.attach(pvc, req)
+		assert.Equal(t, old.Target, attachment.Target)
+		require.NoError(t, session.Close())
+		require.NoError(t, f.Revoke(ctx, pvc, nodeA))
+
+		require.NoError(t, f.Release(ctx, pvc, candidate.Former))
+		assert.Equal(t, before, f.state())
+	})
+}
+
+func TestInterruptedImportIsFinishedOrUndone(t *testing.T) {
+	for _, exported := range []bool{true, false} {
+		f := newFixture(t, truenassim.V2510)
+		if exported {
+			f.democratic()
+		} else {
+			f.box.Do("pool.dataset.create", fields{"name": f.fullName(pvc), "type": "VOLUME", "volsize": size})
+		}
+		ctx, before, former := t.Context(), f.state(), f.locate(pvc).Former
+		importIt := func() error {
+			_, err := f.Import(ctx, importPVC)
+			return err
+		}
+		release := func() error { return f.Release(ctx, pvc, former) }
+		for skip, struck := 0, true; struck; skip++ {
+			fault := truenassim.Fault{Skip: skip, Effect: truenassim.FailAfterSaving}
+			f.box.Inject(fault)
+			err := importIt()
+			struck = f.box.ClearFaults() == 0
+			require.Equal(t, struck, err != nil)
+			require.NoError(t, release())
+			require.Equal(t, before, f.state())
+
+			for _, step := range []func() error{importIt, release} {
+				f.box.Inject(fault)
+				retry(t, step, nil)
+				f.box.ClearFaults()
+			}
+			require.Equal(t, before, f.state())
+		}
+	}
+}
+
+func TestWhatCannotBeImportedSaysWhy(t *testing.T) {
+	f := newFixture(t, truenassim.V2504)
+	ctx, old := t.Context(), f.democratic()
+	outside := f.box.MakeDemocratic("tank/outside", size, 1)
+	long := f.fullName(strings.Repeat("x", maxZvolNameLength+1))
+	f.box.Do("pool.dataset.create", fields{"name": long, "type": "VOLUME", "volsize": size})
+	for name, want := range map[string]string{"tank/outside": "an array whose dataset is tank", outside: "whose dataset is tank", long: "rename it"} {
+		_, err := f.Locate(ctx, name)
+		assert.ErrorIs(t, err, array.ErrInvalid)
+		assert.ErrorContains(t, err, want)
+	}
+	for _, name := range []string{"", "*", "../x", f.dataset, old.Target + "x", "iqn.2001-04.com.example:other", strings.Repeat("x", 2000)} {
+		_, err := f.Locate(ctx, name)
+		assert.ErrorIs(t, err, array.ErrNotFound, name)
+	}
+	for _, former := range []string{"", "{}", f.locate("neighbour").Former} {
+		assert.ErrorIs(t, f.Release(ctx, pvc, former), array.ErrInvalid)
+	}
+
+	f.box.Create("extent", fields{"name": "second", "disk": "zvol/" + f.fullName(pvc)})
+	_, err := f.Import(ctx, importPVC)
+	assert.ErrorContains(t, err, "has 2 iSCSI extents")
+}
