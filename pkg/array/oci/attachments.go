@@ -32,7 +32,7 @@ func (b *backend) attachments(ctx context.Context, compartments []string, filter
 	for _, compartment := range compartments {
 		listed, err := allPages(func(page *string) ([]core.VolumeAttachment, *string, error) {
 			filter.CompartmentId, filter.Limit, filter.Page = &compartment, new(pageLimit), page
-			reply, err := read(ctx, b.compute.ListVolumeAttachments, filter)
+			reply, err := read(ctx, b.compute().ListVolumeAttachments, filter)
 			return reply.Items, reply.OpcNextPage, err
 		})
 		if err != nil {
@@ -50,7 +50,7 @@ func (b *backend) attachmentsOf(ctx context.Context, volume string) ([]core.Volu
 }
 
 func (b *backend) instance(ctx context.Context, id string) (core.Instance, error) {
-	reply, err := read(ctx, b.compute.GetInstance, core.GetInstanceRequest{InstanceId: &id})
+	reply, err := read(ctx, b.compute().GetInstance, core.GetInstanceRequest{InstanceId: &id})
 	if err != nil {
 		return core.Instance{}, failed("read instance "+id, useInstances, err)
 	}
@@ -115,7 +115,7 @@ func (b *backend) detach(ctx context.Context, a core.VolumeAttachment) error {
 			return "", err
 		}
 		if state == attached && !asked {
-			_, err = change(ctx, b.compute.DetachVolume, core.DetachVolumeRequest{VolumeAttachmentId: a.GetId()})
+			_, err = change(ctx, b.compute().DetachVolume, core.DetachVolumeRequest{VolumeAttachmentId: a.GetId()})
 			if err != nil {
 				// Someone else may have been quicker.
 				if state, _ = b.stateOf(ctx, a); state != detaching && state != detached {
@@ -152,7 +152,7 @@ func (b *backend) stateOf(ctx context.Context, a core.VolumeAttachment) (core.Vo
 }
 
 func (b *backend) attachment(ctx context.Context, id *string) (core.VolumeAttachment, error) {
-	reply, err := read(ctx, b.compute.GetVolumeAttachment, core.GetVolumeAttachmentRequest{VolumeAttachmentId: id})
+	reply, err := read(ctx, b.compute().GetVolumeAttachment, core.GetVolumeAttachmentRequest{VolumeAttachmentId: id})
 	if err == nil && reply.VolumeAttachment == nil {
 		err = unsettled(errors.New("the answer holds no attachment: check endpoint"))
 	}

@@ -120,6 +120,9 @@ func TestAnInstanceGetsItsTokenLateAndRenewsItEarly(t *testing.T) {
 			require.NoError(t, err)
 		}
 		assert.Equal(t, wantReads, reads.Load())
+		c.sim.SetFaults(ocisim.Forbid("POST", "/x509"))
+		_, err := a.Serial(t.Context())
+		require.NoError(t, err, "the token that it has is still good")
 	}
 }
 

@@ -39,7 +39,7 @@ func (b *backend) backups(ctx context.Context, filter core.ListVolumeBackupsRequ
 	filter.CompartmentId, filter.Limit = &b.Compartment, new(pageLimit)
 	all, err := allPages(func(page *string) ([]core.VolumeBackup, *string, error) {
 		filter.Page = page
-		reply, err := read(ctx, b.storage.ListVolumeBackups, filter)
+		reply, err := read(ctx, b.storage().ListVolumeBackups, filter)
 		return reply.Items, reply.OpcNextPage, err
 	})
 	if err != nil {
@@ -57,7 +57,7 @@ func (b *backend) backupRecord(ctx context.Context, handle string) (core.VolumeB
 	if err := b.checkHandle(kindBackup, handle); err != nil {
 		return core.VolumeBackup{}, err
 	}
-	reply, err := read(ctx, b.storage.GetVolumeBackup, core.GetVolumeBackupRequest{VolumeBackupId: &handle})
+	reply, err := read(ctx, b.storage().GetVolumeBackup, core.GetVolumeBackupRequest{VolumeBackupId: &handle})
 	if hidden(err) {
 		listed, err := b.backups(ctx, core.ListVolumeBackupsRequest{})
 		if err != nil {
@@ -140,7 +140,7 @@ func (b *backend) startBackup(ctx context.Context, req array.SnapshotRequest) (s
 		return "", err
 	}
 	id, err := createOnce(details, func(token *string) (*string, bool, error) {
-		reply, err := change(ctx, b.storage.CreateVolumeBackup, core.CreateVolumeBackupRequest{CreateVolumeBackupDetails: details, OpcRetryToken: token})
+		reply, err := change(ctx, b.storage().CreateVolumeBackup, core.CreateVolumeBackupRequest{CreateVolumeBackupDetails: details, OpcRetryToken: token})
 		return reply.Id, ended(reply.LifecycleState), err
 	})
 	if err != nil {
@@ -197,7 +197,7 @@ func (b *backend) DeleteSnapshot(ctx context.Context, handle string) error {
 	if _, err := b.awaitBackup(ctx, handle, func(backup core.VolumeBackup) bool { return !running(backup) }); err != nil {
 		return err
 	}
-	if _, err := change(ctx, b.storage.DeleteVolumeBackup, core.DeleteVolumeBackupRequest{VolumeBackupId: &handle}); err != nil {
+	if _, err := change(ctx, b.storage().DeleteVolumeBackup, core.DeleteVolumeBackupRequest{VolumeBackupId: &handle}); err != nil {
 		if _, readErr := b.backup(ctx, handle); !errors.Is(readErr, array.ErrNotFound) {
 			return failed("delete backup "+handle, manageBackups, err)
 		}

@@ -86,7 +86,7 @@ func (b *backend) startCreate(ctx context.Context, details core.CreateVolumeDeta
 		return "", err
 	}
 	id, err = createOnce(details, func(token *string) (*string, bool, error) {
-		reply, err := change(ctx, b.storage.CreateVolume, core.CreateVolumeRequest{CreateVolumeDetails: details, OpcRetryToken: token})
+		reply, err := change(ctx, b.storage().CreateVolume, core.CreateVolumeRequest{CreateVolumeDetails: details, OpcRetryToken: token})
 		return reply.Id, ended(reply.LifecycleState), err
 	})
 	if details.KmsKeyId != nil && errors.Is(err, array.ErrDenied) {

@@ -97,7 +97,7 @@ func (b *backend) attach(ctx context.Context, v core.Volume, grant array.Grant) 
 	if _, err := b.awaitUsable(ctx, deref(v.Id)); err != nil {
 		return nil, err
 	}
-	reply, err := change(ctx, b.compute.AttachVolume, core.AttachVolumeRequest{AttachVolumeDetails: core.AttachIScsiVolumeDetails{
+	reply, err := change(ctx, b.compute().AttachVolume, core.AttachVolumeRequest{AttachVolumeDetails: core.AttachIScsiVolumeDetails{
 		VolumeId: v.Id, InstanceId: &grant.Host.InstanceID, DisplayName: new(attachmentName(grant)),
 		UseChap: new(true), IsReadOnly: &grant.ReadOnly, IsShareable: new(grant.Shared || grant.ReadOnly),
 	}})

@@ -70,7 +70,7 @@ func (b *backend) Describe(ctx context.Context) (array.Description, error) {
 	if _, _, err := b.List(ctx, array.Page{}); err != nil {
 		return array.Description{}, err
 	}
-	_, err := read(ctx, b.storage.ListVolumeBackups, core.ListVolumeBackupsRequest{CompartmentId: &b.Compartment, Limit: new(1)})
+	_, err := read(ctx, b.storage().ListVolumeBackups, core.ListVolumeBackupsRequest{CompartmentId: &b.Compartment, Limit: new(1)})
 	if err != nil {
 		return array.Description{}, b.listFailed("volume-backups", err)
 	}

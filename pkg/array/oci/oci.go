@@ -31,10 +31,8 @@ type backend struct {
 	cluster         string
 	maxHandleLength int
 
-	storage   core.BlockstorageClient
-	compute   core.ComputeClient
-	limits    common.BaseClient
-	endpoints []*endpoint
+	main, limits common.BaseClient
+	endpoints    []*endpoint
 
 	// locks queues the changes to one name or one OCID: the service would take two volumes of one name.
 	locks keylock.Set
@@ -85,10 +83,15 @@ func (b *backend) connect() error {
 	if err != nil {
 		return err
 	}
-	b.storage.BaseClient, b.compute.BaseClient = main.client(apiVersion, signer), main.client(apiVersion, signer)
-	b.limits = limits.client(limitsVersion, signer)
+	b.main, b.limits = main.client(apiVersion, signer), limits.client(limitsVersion, signer)
 	return nil
 }
+
+// storage and compute are no fields, since the linker would then keep every one of their methods.
+func (b *backend) storage() core.BlockstorageClient {
+	return core.BlockstorageClient{BaseClient: b.main}
+}
+func (b *backend) compute() core.ComputeClient { return core.ComputeClient{BaseClient: b.main} }
 
 func (b *backend) signer() (common.HTTPRequestSigner, error) {
 	if b.Auth == authAPIKey {
@@ -132,7 +135,7 @@ func (b *backend) Traits() array.Traits {
 
 // Serial names the place whose volumes this array stands for, once the service shows that it is there.
 func (b *backend) Serial(ctx context.Context) (string, error) {
-	_, err := read(ctx, b.storage.ListVolumes, core.ListVolumesRequest{
+	_, err := read(ctx, b.storage().ListVolumes, core.ListVolumesRequest{
 		CompartmentId: &b.Compartment, AvailabilityDomain: &b.AvailabilityDomain, Limit: new(1),
 	})
 	if err != nil {

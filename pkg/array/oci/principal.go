@@ -35,7 +35,7 @@ type principal struct {
 
 	lock    keylock.Set
 	session signingKey
-	renewAt time.Time
+	expires time.Time
 }
 
 func (p *principal) Sign(req *http.Request) error {
@@ -57,10 +57,13 @@ func (p *principal) current(ctx context.Context) (signingKey, error) {
 		return signingKey{}, err
 	}
 	defer unlock()
-	if time.Now().After(p.renewAt) {
-		err = p.renew(ctx)
+	if time.Until(p.expires) < renewBefore {
+		// A token serves to its end, if no new one is to be had.
+		if err := p.renew(ctx); err != nil && time.Now().After(p.expires) {
+			return signingKey{}, err
+		}
 	}
-	return p.session, err
+	return p.session, nil
 }
 
 // renew has the instance's certificate vouch for a new key, and gets the token that names that key.
@@ -90,12 +93,12 @@ func (p *principal) renew(ctx context.Context) error {
 	}
 	expires, err := expiry(reply.Token)
 	if err == nil {
-		p.session, p.renewAt = signingKey{id: "ST$" + reply.Token, key: key}, expires.Add(-renewBefore)
+		p.session, p.expires = signingKey{id: "ST$" + reply.Token, key: key}, expires
 	}
 	return err
 }
 
-// identity reads the instance's certificates and key, which Oracle replaces several times a day.
+// identity reads the instance's certificates and key anew each time, since Oracle rotates them.
 func (p *principal) identity(ctx context.Context) (key signingKey, details auth.X509FederationDetails, err error) {
 	leaf, err := p.certificate(ctx, "/identity/cert.pem")
 	if err != nil {

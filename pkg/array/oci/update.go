@@ -124,7 +124,7 @@ func (b *backend) update(ctx context.Context, handle string, lacks difference) (
 		return core.Volume{}, err
 	}
 	err := poll(ctx, func() (string, error) {
-		current, err := read(ctx, b.storage.GetVolume, core.GetVolumeRequest{VolumeId: &handle})
+		current, err := read(ctx, b.storage().GetVolume, core.GetVolumeRequest{VolumeId: &handle})
 		if err != nil || lacks.none(current.Volume) {
 			return "", err
 		}
@@ -132,7 +132,7 @@ func (b *backend) update(ctx context.Context, handle string, lacks difference) (
 		if err := checkTags(details.FreeformTags); err != nil {
 			return "", err
 		}
-		_, err = change(ctx, b.storage.UpdateVolume, core.UpdateVolumeRequest{VolumeId: &handle, UpdateVolumeDetails: details, IfMatch: current.Etag})
+		_, err = change(ctx, b.storage().UpdateVolume, core.UpdateVolumeRequest{VolumeId: &handle, UpdateVolumeDetails: details, IfMatch: current.Etag})
 		if statusOf(err) == http.StatusPreconditionFailed {
 			return "others to stop changing it", nil
 		}

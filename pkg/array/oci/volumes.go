@@ -48,7 +48,7 @@ func (b *backend) withGrants(ctx context.Context, v core.Volume) (array.Volume, 
 // volumes lists the volumes that have not ended, all or those of one name: this cluster's first, then by age.
 func (b *backend) volumes(ctx context.Context, name *string) ([]core.Volume, error) {
 	all, err := allPages(func(page *string) ([]core.Volume, *string, error) {
-		reply, err := read(ctx, b.storage.ListVolumes, core.ListVolumesRequest{
+		reply, err := read(ctx, b.storage().ListVolumes, core.ListVolumesRequest{
 			CompartmentId: &b.Compartment, AvailabilityDomain: &b.AvailabilityDomain, DisplayName: name, Limit: new(pageLimit), Page: page,
 		})
 		return reply.Items, reply.OpcNextPage, err
@@ -75,7 +75,7 @@ func (b *backend) volumeRecord(ctx context.Context, handle string) (core.Volume,
 	if err := b.checkHandle(kindVolume, handle); err != nil {
 		return core.Volume{}, err
 	}
-	reply, err := read(ctx, b.storage.GetVolume, core.GetVolumeRequest{VolumeId: &handle})
+	reply, err := read(ctx, b.storage().GetVolume, core.GetVolumeRequest{VolumeId: &handle})
 	if hidden(err) {
 		listed, listErr := b.volumes(ctx, nil)
 		attachments, attachmentsErr := b.attachmentsOf(ctx, handle)
@@ -177,7 +177,7 @@ func (b *backend) Delete(ctx context.Context, handle string) error {
 	if err := b.awaitBackupsOf(ctx, handle); err != nil {
 		return err
 	}
-	if _, err := change(ctx, b.storage.DeleteVolume, core.DeleteVolumeRequest{VolumeId: &handle}); err != nil {
+	if _, err := change(ctx, b.storage().DeleteVolume, core.DeleteVolumeRequest{VolumeId: &handle}); err != nil {
 		if _, readErr := b.volume(ctx, handle); !errors.Is(readErr, array.ErrNotFound) {
 			return failed("delete volume "+handle, manageVolumes, err)
 		}
