@@ -55,6 +55,21 @@ func rebound(old *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) *co
 	return claim
 }
 
+// inherit gives a claim that something else has made anew what its predecessor had.
+func inherit(claim, predecessor *corev1.PersistentVolumeClaim) {
+	claim.Labels, claim.Annotations = merged(predecessor.Labels, claim.Labels), merged(predecessor.Annotations, claim.Annotations)
+	if len(claim.OwnerReferences) == 0 {
+		claim.OwnerReferences = predecessor.OwnerReferences
+	}
+}
+
+func merged(base, over map[string]string) map[string]string {
+	both := map[string]string{}
+	maps.Copy(both, base)
+	maps.Copy(both, over)
+	return both
+}
+
 // classOf lets the annotation beat the field, as Kubernetes does.
 func classOf(pv *corev1.PersistentVolume) string {
 	return cmp.Or(pv.Annotations[corev1.BetaStorageClassAnnotation], pv.Spec.StorageClassName)

@@ -82,6 +82,9 @@ func (v *volumeRecord) catchUp(pv *corev1.PersistentVolume, claim *corev1.Persis
 	case claim != nil && claim.DeletionTimestamp != nil && finished:
 		return fmt.Errorf("claim %s is being deleted: wait until it is gone", nameOf(claim))
 	case claim != nil:
+		if !finished && v.Claim != nil {
+			inherit(claim, v.Claim)
+		}
 		v.Claim = claim
 	case finished:
 		v.Claim, v.Old.Spec.ClaimRef = nil, pv.Spec.ClaimRef

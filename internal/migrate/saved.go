@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"regexp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +25,9 @@ const (
 	maxSavedObjects = 20_000
 	maxListDepth    = 3
 )
+
+// YAML refuses a tab even on a line that says nothing.
+var blankLine = regexp.MustCompile(`(?m)^[ \t]+$`)
 
 // ReadSaved reads objects as kubectl prints them or people write them, and passes over other kinds.
 func ReadSaved(paths ...string) (*Inventory, error) {
@@ -78,6 +82,7 @@ func splitJSON(text []byte) (documents []json.RawMessage, err error) {
 }
 
 func splitYAML(text []byte) (documents []json.RawMessage, err error) {
+	text = blankLine.ReplaceAll(text, nil)
 	for reader := kubeyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text))); ; {
 		document, err := reader.Read()
 		if errors.Is(err, io.EOF) {

@@ -131,10 +131,19 @@ func (s *swap) releaseVolume(ctx context.Context) error {
 	return backend.Release(ctx, s.Handle, s.Former)
 }
 
+// backend looks at the volume's owner again, since the plan may be old.
 func (s *swap) backend(ctx context.Context) (array.Importer, error) {
 	a, ok := s.run.Config.Fleet().Lookup(s.Array)
 	if !ok {
 		return nil, fmt.Errorf("the config has no array %s: use the config that the migration began with", s.Array)
 	}
-	return importer.Backend(ctx, a)
+	backend, err := importer.Backend(ctx, a)
+	if err != nil {
+		return nil, err
+	}
+	volume, err := a.Backend.Get(ctx, s.Handle)
+	if owner := volume.Labels.Cluster; owner != "" && owner != s.run.Config.Fleet().Cluster() {
+		return nil, fmt.Errorf("volume %q now belongs to cluster %q: check the config's cluster", s.NameOnArray, owner)
+	}
+	return backend, err
 }

@@ -3,7 +3,6 @@ package migrate
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -12,13 +11,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/util/retry"
 
 	"github.com/lunar-csi/lunar/internal/importer"
 	"github.com/lunar-csi/lunar/internal/wait"
 )
 
-const boundByController = "pv.kubernetes.io/bound-by-controller"
+const (
+	boundByController = "pv.kubernetes.io/bound-by-controller"
+	maxAttempts       = 10
+)
 
 // swap moves a claim from one PersistentVolume to another. Each method goes by what the cluster holds now.
 type swap struct {
@@ -37,8 +38,13 @@ func (s *swap) claims() coreclient.PersistentVolumeClaimInterface {
 }
 
 // again repeats a read and a write for as long as a controller's own write comes between them.
-func again(attempt func() error) error {
-	return retry.OnError(retry.DefaultBackoff, func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }, attempt)
+func again(attempt func() error) (err error) {
+	for range maxAttempts {
+		if err = attempt(); !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+			break
+		}
+	}
+	return err
 }
 
 func retain(pv *corev1.PersistentVolume) error {
@@ -149,7 +155,9 @@ func (s *swap) unclaim(ctx context.Context) error {
 		if _, err := s.updateVolume(ctx, s.from.Name, retain); err != nil {
 			return err
 		}
-		s.Claim = doomed
+		if doomed.ResourceVersion != s.Claim.ResourceVersion {
+			s.Claim = doomed
+		}
 		if err := s.run.journal.save(s.entry); err != nil {
 			return err
 		}
@@ -193,20 +201,10 @@ func (s *swap) reclaim(ctx context.Context) error {
 				"the data is safe in %s", live.Spec.VolumeName, s.to.Name)
 		}
 		live.Spec.VolumeName = s.to.Name
-		live.Labels, live.Annotations = merged(want.Labels, live.Labels), merged(want.Annotations, live.Annotations)
-		if len(live.OwnerReferences) == 0 {
-			live.OwnerReferences = want.OwnerReferences
-		}
+		inherit(live, want)
 		_, err = s.claims().Update(ctx, live, metav1.UpdateOptions{})
 		return err
 	})
-}
-
-func merged(base, over map[string]string) map[string]string {
-	both := map[string]string{}
-	maps.Copy(both, base)
-	maps.Copy(both, over)
-	return both
 }
 
 func (s *swap) awaitBound(ctx context.Context) error {

@@ -39,6 +39,6 @@ func rookVolume(pv *corev1.PersistentVolume, _ *corev1.PersistentVolumeClaim) *V
 
 func rookClass(c *Class, o options) {
 	if pool := cmp.Or(o.get("blockPool"), o.get("pool")); pool != "" {
-		c.Parameters["pool"] = pool
+		c.Notes = append(c.Notes, "its pool was "+pool+", and new volumes go to the pool in the array's config")
 	}
 }
