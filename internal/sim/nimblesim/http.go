@@ -26,6 +26,8 @@ type request struct {
 	item  string
 	query url.Values
 	body  []byte
+	// advanced tells that the query came as advanced criteria.
+	advanced bool
 }
 
 func newRequest(method string, address *url.URL, body []byte) request {
@@ -73,6 +75,11 @@ func (a *Array) serve(r request, sessionToken string) (reply, error) {
 	}
 	if !a.tokens.has(func(t *token) bool { return t.secret == sessionToken }) {
 		return reply{}, &refusal{status: http.StatusUnauthorized}
+	}
+	if r.method == http.MethodPost && r.item == "detail" {
+		if err := r.turnIntoRead(); err != nil {
+			return reply{}, err
+		}
 	}
 	injection := a.nextInjection(r)
 	if injection.Before != nil {

@@ -2,8 +2,10 @@ package nimblesim
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
+	"net/http"
 	"net/url"
 	"reflect"
 	"slices"
@@ -104,7 +106,7 @@ func (a *Array) list(s reader, r request) (row, error) {
 	} else if r.item == "" {
 		fields = "id,name"
 	}
-	if r.set == "snapshots" && !slices.ContainsFunc([]string{"vol_id", "vol_name", "id"}, r.query.Has) {
+	if r.set == "snapshots" && !r.advanced && !slices.ContainsFunc([]string{"vol_id", "vol_name", "id"}, r.query.Has) {
 		return nil, missing("vol_id")
 	}
 	rows, err := a.matching(s, r.query)
@@ -193,4 +195,28 @@ func (a *Array) window(query url.Values, total int) (start, end int, err error) 
 		size = min(size, 2)
 	}
 	return start, min(end, start+size), err
+}
+
+// turnIntoRead takes advanced criteria that a URL's filters could also express, and refuses the rest.
+func (r *request) turnIntoRead() error {
+	var fetch struct {
+		OperationType string
+		Data          struct {
+			Constructor string `json:"_constructor"`
+			Operator    string
+			Criteria    []struct{ FieldName, Operator, Value string }
+		}
+	}
+	if json.Unmarshal(r.body, &fetch) != nil || fetch.OperationType != "fetch" ||
+		fetch.Data.Constructor != "AdvancedCriteria" || fetch.Data.Operator != "and" || len(fetch.Data.Criteria) == 0 {
+		return invalid("the advanced criteria")
+	}
+	for _, criterion := range fetch.Data.Criteria {
+		if criterion.Operator != "equals" {
+			return invalid("operator")
+		}
+		r.query.Set(criterion.FieldName, criterion.Value)
+	}
+	r.method, r.advanced = http.MethodGet, true
+	return nil
 }

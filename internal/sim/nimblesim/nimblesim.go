@@ -1,7 +1,7 @@
 // Package nimblesim simulates an HPE Nimble group's REST API, version 1, for tests. It follows HPE's
 // published SDKs and reference, shares nothing with Lunar's client, and has never been compared with a real array.
 //
-// It leaves out replication, schedules, actions and advanced queries, and refuses them as unknown.
+// It leaves out replication, schedules, actions and most advanced queries, and refuses them.
 package nimblesim
 
 import (

@@ -3,8 +3,10 @@ package nimble
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
+	"github.com/lunar-csi/lunar/internal/rest"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
@@ -68,15 +70,39 @@ func (b *backend) CreateSnapshot(ctx context.Context, req array.SnapshotRequest)
 	return s, undecided(err)
 }
 
+// FindSnapshot looks at the other volumes too: the array keeps names per volume, and CSI allows each only once.
 func (b *backend) FindSnapshot(ctx context.Context, volume, name string) (array.Snapshot, error) {
 	if _, err := b.volume(ctx, volume); err != nil {
 		return array.Snapshot{}, err
 	}
 	s, err := find[snapshot](ctx, b.api, snapshots, name, where("vol_id", volume))
+	if errors.Is(err, array.ErrNotFound) {
+		s, err = b.findAnywhere(ctx, name)
+	}
 	if err != nil {
 		return array.Snapshot{}, err
 	}
 	return s.report(ctx, b.groupSnapshots())
+}
+
+// findAnywhere sends an advanced query, the only kind that needs no volume.
+func (b *backend) findAnywhere(ctx context.Context, name string) (snapshot, error) {
+	query := map[string]any{"operationType": "fetch", "data": map[string]any{
+		"_constructor": "AdvancedCriteria", "operator": "and",
+		"criteria": []map[string]string{{"fieldName": "name", "operator": "equals", "value": name}},
+	}}
+	var reply envelope[[]snapshot]
+	err := b.do(ctx, rest.Request{Method: http.MethodPost, Path: []string{snapshots, "detail"}, JSON: query, Repeatable: true}, &reply)
+	switch found := named(reply.Data, name); {
+	// An array that cannot be asked only misses a clash of names, which Kubernetes does not make.
+	case err != nil && !errors.Is(err, array.ErrInvalid):
+		return snapshot{}, undecided(err)
+	case len(reply.Messages) > 0:
+		return snapshot{}, partial(snapshots, reply.Messages)
+	case len(found) > 0:
+		return found[0], nil
+	}
+	return snapshot{}, array.Errorf(array.ErrNotFound, "the array has no snapshot named %s", name)
 }
 
 func (b *backend) GetSnapshot(ctx context.Context, handle string) (array.Snapshot, error) {

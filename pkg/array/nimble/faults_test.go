@@ -1,0 +1,156 @@
+package nimble_test
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lunar-csi/lunar/internal/sim/nimblesim"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// TestEveryRequestMayFail spoils each request of a volume's life in turn, and repeats the step as Kubernetes would.
+func TestEveryRequestMayFail(t *testing.T) {
+	for name, injection := range map[string]nimblesim.Injection{
+		"LostReply": {Fault: nimblesim.LostReply},
+		"FailedJob": {Fault: nimblesim.FailedJob},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			for struck := true; struck; injection.Skip++ {
+				f := newFixture(t, nimblesim.Options{Switches: nimblesim.AllSwitches(), GroupScope: injection.Fault == nimblesim.FailedJob})
+				withdraw := f.sim.Inject(injection)
+				f.live()
+				struck = withdraw()
+			}
+			assert.Greater(t, injection.Skip, 25)
+		})
+	}
+}
+
+// retry repeats a step whose outcome is unknown. The second try may find that the first did the work.
+func (f *fixture) retry(done error, step func() error) {
+	f.t.Helper()
+	err := step()
+	if err == nil {
+		return
+	}
+	require.ErrorIs(f.t, err, array.ErrUnavailable)
+	if err = step(); !errors.Is(err, done) {
+		require.NoError(f.t, err)
+	}
+}
+
+func errorOf[T any](_ T, err error) error { return err }
+
+func (f *fixture) live() {
+	t, ctx := f.t, f.t.Context()
+	before, candidate := f.dockerVolume(true)
+	old := before.ID
+	f.retry(nil, func() error { return errorOf(f.Import(ctx, importing(old))) })
+	f.retry(array.ErrExists, func() error { return errorOf(f.Create(ctx, copyRequest("clone", array.Source{Volume: old}))) })
+	clone := f.get(f.view("clone").ID)
+	require.Equal(t, array.Volume{Handle: clone.Handle, Name: "clone", SizeBytes: 2 * size, Labels: ours(), Parent: array.Source{Volume: old}}, clone)
+
+	req := withCHAP(node2, "k8s", "goodPassword")
+	var attachment array.Attachment
+	f.retry(nil, func() (err error) {
+		attachment, err = f.Grant(ctx, clone.Handle, req)
+		return err
+	})
+	attachment.CHAP = req.CHAP
+	session, err := f.plane.Login(node2.IQN, attachment)
+	require.NoError(t, err)
+	require.Len(t, f.view("clone").Records, 1)
+	f.retry(nil, func() error { return f.Revoke(ctx, clone.Handle, node2) })
+	require.Error(t, write(session))
+	require.True(t, f.view("clone").Online)
+
+	f.retry(array.ErrExists, func() error { return errorOf(f.groupSnapshot("g", clone.Handle)) })
+	g, err := f.FindGroupSnapshot(ctx, "g")
+	require.NoError(t, err)
+	require.Len(t, g.Snapshots, 1)
+	f.retry(array.ErrNotFound, func() error { return f.DeleteGroupSnapshot(ctx, g.Handle) })
+	f.retry(array.ErrNotFound, func() error { return f.Delete(ctx, clone.Handle) })
+
+	f.retry(nil, func() error { return f.Release(ctx, old, candidate.Former) })
+	after := f.view(old)
+	// A delete that was cut short may leave the clone's base, which goes with this volume.
+	require.Subset(t, []string{"clone.base"}, after.Snapshots)
+	after.Snapshots = nil
+	require.Equal(t, before, after)
+	f.retry(nil, func() error { return errorOf(f.Import(ctx, importing(old))) })
+	f.retry(array.ErrNotFound, func() error { return f.Delete(ctx, old) })
+	require.Empty(t, f.sim.IDs("volumes"))
+}
+
+func TestAPartialReadProvesNothing(t *testing.T) {
+	f := newFixture(t, with())
+	ctx, v := t.Context(), f.create(request("v", nil))
+	f.snapshot(v, "s")
+	for set, call := range map[string]func() error{
+		"volumes":                func() error { return errorOf(f.Find(ctx, "v")) },
+		"snapshots":              func() error { return f.Delete(ctx, v) },
+		"access_control_records": func() error { return f.Revoke(ctx, v, node1) },
+		"pools":                  func() error { return errorOf(f.VolumeHealth(ctx, v)) },
+	} {
+		f.sim.Inject(nimblesim.Injection{Fault: nimblesim.PartialRead, Method: http.MethodGet, Set: set})
+		requireError(t, call(), array.ErrUnavailable, "incomplete")
+	}
+
+	withdraw := f.sim.Inject(nimblesim.Injection{Fault: nimblesim.Unavailable, Method: http.MethodGet})
+	assert.Equal(t, []string{"s"}, f.view(f.get(v).Handle).Snapshots)
+	assert.True(t, withdraw(), "a read rides out a 503")
+}
+
+func TestAListingSkipsNothingWhenRowsMove(t *testing.T) {
+	f := newFixture(t, with())
+	doomed := f.post("volumes", `{"name": "doomed", "size": 8, "online": false}`)
+	var want, got []string
+	for i := range 5 {
+		want = append(want, f.create(request(fmt.Sprint("v", i), nil)))
+	}
+	f.sim.SetHabits(nimblesim.Habits{ShortPages: true})
+	f.sim.Inject(nimblesim.Injection{Method: http.MethodGet, Set: "volumes", Skip: 1, Before: func() {
+		assert.NoError(t, errorOf(f.sim.Do(http.MethodDelete, "volumes/"+doomed, "")))
+		f.post("volumes", `{"name": "newcomer", "size": 8}`)
+	}})
+	listed, _, err := f.List(t.Context(), array.Page{})
+	require.NoError(t, err)
+	for _, v := range listed {
+		got = append(got, v.Handle)
+	}
+	assert.ElementsMatch(t, want, got)
+}
+
+func TestAWrongPasswordIsTriedOnce(t *testing.T) {
+	f := newFixture(t, with())
+	f.setPassword("wrong-password")
+	for range 10 {
+		_, err := f.Describe(t.Context())
+		requireError(t, err, array.ErrDenied, "passwordFile")
+		assert.NotContains(t, err.Error(), "wrong-password")
+	}
+	assert.Equal(t, 1, f.sim.BadLogins())
+	f.setPassword("\ufeff" + nimblesim.Password + " \r\n")
+	require.NoError(t, errorOf(f.Serial(t.Context())))
+}
+
+func TestLoginsAreRenewedAndEnded(t *testing.T) {
+	f := newFixture(t, with(nimblesim.FewTokens))
+	for _, expired := range []bool{false, true} {
+		b := f.open(cluster)
+		require.NoError(t, errorOf(b.Serial(t.Context())))
+		f.sim.ExpireTokens()
+		require.NoError(t, errorOf(b.Create(t.Context(), request(fmt.Sprint(expired), nil))))
+		if expired {
+			f.sim.ExpireTokens()
+		}
+		require.NoError(t, b.Close())
+		assert.Empty(t, f.sim.IDs("tokens"))
+	}
+}
