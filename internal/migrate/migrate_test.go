@@ -57,7 +57,7 @@ func TestThePlanChangesNothing(t *testing.T) {
 	assert.Empty(t, w.writes())
 	assert.NoDirExists(t, w.options.Journal)
 	assert.Equal(t, `WHAT                  STATUS  FROM  ARRAY   SIZE   NAME ON ARRAY
-claim shop/data-db-0  ready   dory  nimble  9.3Gi  volume-0
+claim shop/data-db-0  ready   dory  nimble  9.3Gi  sql-7c1e.docker
 class sql             ready   dory  nimble  -      -
 
 claim shop/data-db-0

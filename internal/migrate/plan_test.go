@@ -13,61 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lunar-csi/lunar/internal/agent/agenttest"
-	"github.com/lunar-csi/lunar/internal/migrate/source"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
-
-func TestEverySource(t *testing.T) {
-	w := newWorld(t, "nimble", "ceph", "oci", "truenas")
-	w.load("testdata/sources.yaml")
-	volumes := map[string]struct{ source, array, name, fsType, note string }{
-		"dory-by-hand": {"dory", "nimble", "Reports.k8s", "ext4", "does not act on fsOwner"},
-		"hpe":          {"hpe-csi", "nimble", "0612345678901234ab000000000000000000000060", "xfs", "was not provisioned"},
-		"rook":         {"rook", "ceph", "replicapool/pvc-1", "", "rbd status"},
-		"abuw4ljr":     {"oci-flex", "oci", "ocid1.volume.oc1.phx.abuw4ljr", "ext4", ""},
-		"oci-csi":      {"oci-csi", "oci", "ocid1.volume.oc1.phx.second", "", "attachment-type paravirtualized"},
-		"democratic":   {"democratic-csi", "truenas", "iqn.2005-10.org.freenas.ctl:csi-pvc-2", "xfs", "--chap-secret"},
-	}
-	classes := map[string]struct {
-		parameters map[string]string
-		notes      []string
-	}{
-		"hpe": {
-			map[string]string{"array": "nimble", source.KeyFSType: "xfs", "perfPolicy": "default", "arrayEncryption": "true"},
-			[]string{"cannot translate syncOnDetach", "cannot translate mkfsOptions"},
-		},
-		"rook":   {map[string]string{"array": "ceph", source.KeyFSType: "xfs"}, []string{"its pool was replicapool"}},
-		"oci":    {map[string]string{"array": "oci", source.KeyFSType: "ext4"}, []string{`cannot translate filesystem "ext3"`}},
-		"oci-bv": {map[string]string{"array": "oci", source.KeyFSType: "ext4"}, []string{"cannot translate kms-key-id"}},
-		"nas":    {map[string]string{"array": "truenas", source.KeyFSType: "xfs"}, []string{"zvol settings"}},
-	}
-	for _, want := range volumes {
-		w.arrays[want.array].add(want.name)
-	}
-	report := w.succeed(apply)
-	require.Len(t, report.Items, len(volumes)+len(classes))
-	for _, item := range report.Items {
-		assert.Equal(t, Migrated, item.Status, item.title())
-		if item.Kind == kindClass {
-			want := classes[item.Name]
-			assert.Equal(t, want.parameters, item.NewClass.Parameters)
-			require.Len(t, item.Notes, len(want.notes), item.title())
-			for i, note := range want.notes {
-				assert.Contains(t, item.Notes[i], note)
-			}
-			continue
-		}
-		want, spec := volumes[item.Name], item.NewVolume.Spec
-		assert.Equal(t, want.source, item.Source)
-		assert.Equal(t, "v1:"+want.array+":"+w.arrays[want.array].handles[want.name], spec.CSI.VolumeHandle)
-		assert.Equal(t, want.fsType, spec.CSI.FSType, item.Name)
-		assert.Equal(t, "9Gi", spec.Capacity.Storage().String())
-		assert.Equal(t, item.Name == "oci-csi", *spec.VolumeMode == corev1.PersistentVolumeBlock)
-		assert.Equal(t, item.Name == "hpe", len(spec.MountOptions) == 1)
-		assert.Nil(t, spec.CSI.NodeStageSecretRef)
-		assert.Contains(t, strings.Join(item.Notes, "\n"), want.note)
-	}
-}
 
 func TestOnlyAskingAllowsAFormat(t *testing.T) {
 	w := newDoryWorld(t)

@@ -142,6 +142,10 @@ func (s *swap) backend(ctx context.Context) (array.Importer, error) {
 		return nil, err
 	}
 	volume, err := a.Backend.Get(ctx, s.Handle)
+	if errors.Is(err, array.ErrNotFound) {
+		// Some arrays show a volume here only while it is imported.
+		return backend, nil
+	}
 	if owner := volume.Labels.Cluster; owner != "" && owner != s.run.Config.Fleet().Cluster() {
 		return nil, fmt.Errorf("volume %q now belongs to cluster %q: check the config's cluster", s.NameOnArray, owner)
 	}

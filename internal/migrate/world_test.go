@@ -23,13 +23,11 @@ import (
 
 const doryName = "sql-7c1e.docker"
 
-// vendorArray is the mock array under the names and class parameters of the real ones.
+// vendorArray is the mock array with some of Nimble's class parameters.
 type vendorArray struct {
 	*client.Client
-	w    *world
-	mock *agenttest.Mock
-	// handles are keyed by all that a volume can be found by.
-	handles   map[string]string
+	w         *world
+	mock      *agenttest.Mock
 	connected []string
 }
 
@@ -39,19 +37,8 @@ func (a *vendorArray) Traits() array.Traits {
 	return traits
 }
 
-func (a *vendorArray) Get(ctx context.Context, handle string) (array.Volume, error) {
-	if known, ok := a.handles[handle]; ok {
-		handle = known
-	}
-	return a.Client.Get(ctx, handle)
-}
-
 func (a *vendorArray) Locate(ctx context.Context, name string) (array.Candidate, error) {
-	volume, err := a.Get(ctx, name)
-	if err != nil {
-		return array.Candidate{}, err
-	}
-	candidate, err := a.Client.Locate(ctx, volume.Name)
+	candidate, err := a.Client.Locate(ctx, name)
 	candidate.Connected = a.connected
 	return candidate, err
 }
@@ -67,34 +54,29 @@ func (a *vendorArray) Release(ctx context.Context, handle, former string) (err e
 }
 
 // add makes a volume of 9 GiB that no cluster owns.
-func (a *vendorArray) add(name string) string {
-	t, own := a.w.t, fmt.Sprint("volume-", len(a.handles))
-	volume, err := a.Create(t.Context(), array.CreateRequest{Name: own, SizeBytes: 9 << 30, Labels: array.Labels{Cluster: "prod"}})
+func (a *vendorArray) add(name string) {
+	t := a.w.t
+	volume, err := a.Create(t.Context(), array.CreateRequest{Name: name, SizeBytes: 9 << 30, Labels: array.Labels{Cluster: "prod"}})
 	require.NoError(t, err)
 	require.NoError(t, a.Client.Release(t.Context(), volume.Handle, `{"version": 1}`))
-	a.handles[name], a.handles[own] = volume.Handle, volume.Handle
-	return volume.Handle
 }
 
-// world is a cluster, and an array of each type that is asked for, named as its type.
+// world is a cluster, with mock arrays of type nimble.
 type world struct {
 	*kubernetes
 	arrays  map[string]*vendorArray
 	options Options
 }
 
-func newWorld(t *testing.T, arrayTypes ...string) *world {
+func newWorld(t *testing.T, arrayNames ...string) *world {
 	w := &world{kubernetes: newKubernetes(t), arrays: map[string]*vendorArray{}}
-	types, text := config.Types{}, "cluster: prod\narrays:\n"
-	for _, name := range arrayTypes {
+	var entries []string
+	for _, name := range arrayNames {
 		mock := agenttest.Start(t, "prod", 1<<40)
-		w.arrays[name] = &vendorArray{Client: mock.Connect(t, "prod"), w: w, mock: mock, handles: map[string]string{}}
-		arrayType := strings.TrimSuffix(name, "2")
-		types[arrayType] = func(o array.Options) (array.Array, error) { return w.arrays[o.Name], o.Decode(&struct{}{}) }
-		text += fmt.Sprintf("- {name: %s, type: %s, topology: {zone: a}}\n", name, arrayType)
+		w.arrays[name] = &vendorArray{Client: mock.Connect(t, "prod"), w: w, mock: mock}
+		entries = append(entries, fmt.Sprintf("{name: %s, type: nimble, topology: {zone: a}}", name))
 	}
-	live, err := config.Open(writeFile(t, text), types)
-	require.NoError(t, err)
+	live := openConfig(t, config.Types{"nimble": func(o array.Options) (array.Array, error) { return w.arrays[o.Name], o.Decode(&struct{}{}) }}, entries...)
 	w.options = Options{
 		Config: live, Cluster: &Cluster{w.CoreV1(), w.StorageV1()}, Journal: filepath.Join(t.TempDir(), "journal"),
 		Timeout: time.Minute, Progress: func(string) {},
@@ -109,6 +91,13 @@ func newDoryWorld(t *testing.T, edits ...func(*Inventory)) *world {
 	w.arrays["nimble"].add(doryName)
 	w.load("testdata/dory.yaml", edits...)
 	return w
+}
+
+func openConfig(t *testing.T, types config.Types, entries ...string) *config.Live {
+	live, err := config.Open(writeFile(t, "{cluster: prod, arrays: ["+strings.Join(entries, ", ")+"]}"), types)
+	require.NoError(t, err)
+	t.Cleanup(live.Close)
+	return live
 }
 
 func writeFile(t *testing.T, text string) string {
@@ -171,7 +160,7 @@ func (w *world) onlyVolume() *corev1.PersistentVolume {
 }
 
 func (w *world) onArray() array.Volume {
-	volume, err := w.arrays["nimble"].Get(w.t.Context(), doryName)
+	volume, err := w.arrays["nimble"].Find(w.t.Context(), doryName)
 	require.NoError(w.t, err)
 	return volume
 }

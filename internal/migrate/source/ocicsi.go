@@ -15,7 +15,7 @@ var ociCSI = &Source{
 	Name: "oci-csi", ArrayType: "oci",
 	volume: ociVolume, provisioner: ociDriver,
 	class:   func(c *Class, o options) { c.Notes = append(c.Notes, attachmentNotes(o)...) },
-	renamed: map[string]string{"vpusPerGB": "vpusPerGB"},
+	renamed: map[string]string{"vpusPerGB": "vpusPerGB", "kms-key-id": "kmsKeyID"},
 	spent:   []string{"attachment-type", "needResize", "newSize"},
 }
 

@@ -6,7 +6,7 @@ items:
     spec:
       accessModes: [ReadWriteOnce]
       capacity: {storage: 1Gi}
-      flexVolume: {driver: dev.hpe.com/nimble, options: {Name: Reports, nameSuffix: .k8s, filesystem: ext3, fsOwner: "0:0"}}
+      flexVolume: {driver: dev.hpe.com/nimble, options: {Name: Reports, filesystem: ext3, fsOwner: "0:0"}}
   - kind: PersistentVolume
     metadata: {name: hpe}
     spec:
@@ -16,7 +16,7 @@ items:
       mountOptions: [noatime]
       csi:
         driver: csi.hpe.com
-        volumeHandle: 0612345678901234ab000000000000000000000060
+        volumeHandle: "$NIMBLE_ID"
         fsType: xfs
         volumeAttributes: {volumeAccessMode: mount, storage.kubernetes.io/csiProvisionerIdentity: 1-csi.hpe.com}
         nodeStageSecretRef: {namespace: hpe-storage, name: hpe-backend}
@@ -27,11 +27,11 @@ items:
       capacity: {storage: 1Gi}
       flexVolume:
         driver: ceph.rook.io/rook-ceph-system
-        options: {pool: replicapool, image: pvc-1, storageClass: rook, clusterNamespace: rook-ceph, dataBlockPool: ""}
+        options: {pool: replicapool, image: pvc-7b00e3f2-b2ff-4b85-a33b-ba62486d3c7f, storageClass: rook, clusterNamespace: rook-ceph, dataBlockPool: ""}
   - kind: PersistentVolume
     metadata:
-      name: abuw4ljr
-      annotations: {ociVolumeID: ocid1.volume.oc1.phx.abuw4ljr}
+      name: $OCID_END
+      annotations: {ociVolumeID: $FLEX_OCID}
     spec:
       accessModes: [ReadWriteOnce]
       capacity: {storage: 1Gi}
@@ -44,7 +44,7 @@ items:
       capacity: {storage: 1Gi}
       csi:
         driver: blockvolume.csi.oraclecloud.com
-        volumeHandle: ocid1.volume.oc1.phx.second
+        volumeHandle: $CSI_OCID
         fsType: ext4
         volumeAttributes: {attachment-type: paravirtualized, vpusPerGB: "10", needResize: "false", newSize: ""}
   - kind: PersistentVolume
@@ -58,7 +58,7 @@ items:
         volumeHandle: pvc-2
         fsType: xfs
         nodeStageSecretRef: {namespace: nas, name: chap}
-        volumeAttributes: {provisioner_driver: freenas-api-iscsi, node_attach_driver: iscsi, iqn: "iqn.2005-10.org.freenas.ctl:csi-pvc-2", lun: "0"}
+        volumeAttributes: {provisioner_driver: freenas-api-iscsi, node_attach_driver: iscsi, iqn: "$IQN", lun: "0"}
   - kind: PersistentVolume
     metadata: {name: democratic-nfs}
     spec:
@@ -79,6 +79,6 @@ items:
       syncOnDetach: "true"
   - {kind: StorageClass, metadata: {name: rook}, provisioner: ceph.rook.io/block, parameters: {blockPool: replicapool, fstype: xfs}}
   - {kind: StorageClass, metadata: {name: oci}, provisioner: oracle.com/oci, parameters: {fsType: ext3}}
-  - {kind: StorageClass, metadata: {name: oci-bv}, provisioner: blockvolume.csi.oraclecloud.com, parameters: {kms-key-id: ocid1.key.x}}
+  - {kind: StorageClass, metadata: {name: oci-bv}, provisioner: blockvolume.csi.oraclecloud.com, parameters: {kms-key-id: ocid1.key.x, vpusPerGB: "20", oci.oraclecloud.com/initial-freeform-tags-override: "{}"}}
   - {kind: StorageClass, metadata: {name: nas}, provisioner: my-nas, parameters: {fsType: xfs}}
   - {kind: StorageClass, metadata: {name: nfs}, provisioner: org.democratic-csi.nfs}

@@ -1,0 +1,156 @@
+package migrate
+
+import (
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lunar-csi/lunar/internal/backends"
+	"github.com/lunar-csi/lunar/internal/migrate/source"
+	"github.com/lunar-csi/lunar/internal/sim/cephsim"
+	"github.com/lunar-csi/lunar/internal/sim/nimblesim"
+	"github.com/lunar-csi/lunar/internal/sim/ocisim"
+	"github.com/lunar-csi/lunar/internal/sim/san"
+	"github.com/lunar-csi/lunar/internal/sim/truenassim"
+	"github.com/lunar-csi/lunar/pkg/array"
+)
+
+// vendors are simulated arrays with what the old drivers left on them.
+type vendors struct {
+	*testing.T
+	// ids fill the gaps in testdata/sources.yaml.
+	ids map[string]string
+}
+
+// serve returns the config keys that reach a handler, and its URL.
+func (v vendors) serve(handler http.Handler) (keys, url string) {
+	server := httptest.NewTLSServer(handler)
+	v.Cleanup(server.Close)
+	caFile := writeFile(v.T, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
+	return fmt.Sprintf("endpoint: %q, caFile: %q", server.URL, caFile), server.URL
+}
+
+func (v vendors) account(handler http.Handler, user, password string) string {
+	keys, _ := v.serve(handler)
+	return fmt.Sprintf("%s, username: %s, passwordFile: %q", keys, user, writeFile(v.T, password))
+}
+
+func (v vendors) nimble() string {
+	sim := nimblesim.New(san.NewFiles(v.TempDir()), nimblesim.Options{})
+	for _, name := range []string{"Reports", "renamed-since"} {
+		volume, err := sim.AddDockerVolume(nimblesim.DockerVolume{Name: name, SizeBytes: 2 << 30, Offline: true, OldInitiator: "iqn.2017-01.example:old"})
+		require.NoError(v, err)
+		v.ids["NIMBLE_ID"] = volume.ID
+	}
+	return "{name: nimble, type: nimble, " + v.account(sim, nimblesim.Username, nimblesim.Password) + "}"
+}
+
+func (v vendors) ceph() string {
+	sim := cephsim.New(san.NewFiles(v.TempDir()))
+	sim.MakeImage("replicapool/pvc-7b00e3f2-b2ff-4b85-a33b-ba62486d3c7f", 2<<30, "layering")
+	return fmt.Sprintf("{name: ceph, type: ceph, pool: %s, target: %q, %s, dashboard: {%s}}", cephsim.Pool, cephsim.Target,
+		v.account(sim.Gateway(), cephsim.User, cephsim.Password), v.account(sim.Dashboard(), cephsim.User, cephsim.Password))
+}
+
+func (v vendors) oci() string {
+	sim := ocisim.New(san.NewFiles(v.TempDir()), ocisim.Options{})
+	key, err := rsa.GenerateKey(rand.Reader, 1024)
+	require.NoError(v, err)
+	sim.AddKey(&key.PublicKey)
+	for _, name := range []string{"FLEX_OCID", "CSI_OCID"} {
+		reply, err := sim.Console(http.MethodPost, "/volumes",
+			fmt.Sprintf(`{"compartmentId": %q, "availabilityDomain": %q, "displayName": %q, "sizeInGBs": 50}`, ocisim.Compartment, ocisim.Domain, name))
+		require.NoError(v, err)
+		var volume struct{ ID string }
+		require.NoError(v, json.Unmarshal(reply, &volume))
+		v.ids[name] = volume.ID
+	}
+	v.ids["OCID_END"] = v.ids["FLEX_OCID"][strings.LastIndex(v.ids["FLEX_OCID"], ".")+1:]
+	keys, url := v.serve(sim)
+	keyFile := writeFile(v.T, string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
+	return fmt.Sprintf("{name: oci, type: oci, %s, limitsEndpoint: %q, region: %s, availabilityDomain: %q, compartment: %s, tenancy: %s, user: %s, privateKeyFile: %q}",
+		keys, url, ocisim.Region, ocisim.Domain, ocisim.Compartment, ocisim.Tenancy, ocisim.User, keyFile)
+}
+
+func (v vendors) truenas() string {
+	box := truenassim.New(v.T, truenassim.V2510, san.NewFiles(v.TempDir()))
+	shared := box.Create("initiator", map[string]any{"initiators": []string{"iqn.2017-01.example:old"}})
+	v.ids["IQN"] = box.MakeDemocratic(truenassim.Dataset+"/pvc-2", 2<<30, shared)
+	keys, _ := v.serve(box)
+	return fmt.Sprintf("{name: truenas, type: truenas, %s, username: %s, apiKeyFile: %q, dataset: %s}", keys, truenassim.Username, writeFile(v.T, box.Key()), truenassim.Dataset)
+}
+
+func TestEverySourceOnItsOwnBackEnd(t *testing.T) {
+	w, v := newWorld(t, "unused"), vendors{t, map[string]string{}}
+	w.options.Config, w.options.RevokeIdle = openConfig(t, backends.All, v.nimble(), v.ceph(), v.oci(), v.truenas()), true
+	text, err := os.ReadFile("testdata/sources.yaml")
+	require.NoError(t, err)
+	w.load(writeFile(t, os.Expand(string(text), func(name string) string { return v.ids[name] })))
+	owned := func() (count int) {
+		for _, a := range w.options.Config.Fleet().Arrays() {
+			volumes, _, err := a.Backend.List(t.Context(), array.Page{})
+			require.NoError(t, err)
+			count += len(volumes)
+		}
+		return count
+	}
+
+	volumes := map[string]struct{ array, name, size, fsType, note string }{
+		"dory":           {"nimble", "Reports.docker", "2Gi", "ext4", "does not act on fsOwner"},
+		"hpe-csi":        {"nimble", "renamed-since.docker", "2Gi", "xfs", "ends the access of iqn.2017-01.example:old"},
+		"rook":           {"ceph", "pvc-7b00e3f2", "2Gi", "", "rbd status"},
+		"oci-flex":       {"oci", "FLEX_OCID", "50Gi", "ext4", "was not provisioned"},
+		"oci-csi":        {"oci", "CSI_OCID", "50Gi", "", "attachment-type paravirtualized"},
+		"democratic-csi": {"truenas", "pvc-2", "2Gi", "xfs", "--chap-secret"},
+	}
+	classes := map[string]struct {
+		parameters map[string]string
+		notes      string
+	}{
+		"hpe-csi": {
+			map[string]string{"array": "nimble", source.KeyFSType: "xfs", "perfPolicy": "default", "arrayEncryption": "true"},
+			"^cannot translate syncOnDetach; cannot translate mkfsOptions[^;]*$",
+		},
+		"rook":           {map[string]string{"array": "ceph", source.KeyFSType: "xfs"}, "^its pool was replicapool[^;]*$"},
+		"oci-flex":       {map[string]string{"array": "oci", source.KeyFSType: "ext4"}, `^cannot translate filesystem "ext3"`},
+		"oci-csi":        {map[string]string{"array": "oci", source.KeyFSType: "ext4", "vpusPerGB": "20", "kmsKeyID": "ocid1.key.x"}, "^cannot translate oci.*-override$"},
+		"democratic-csi": {map[string]string{"array": "truenas", source.KeyFSType: "xfs"}, "zvol settings"},
+	}
+	report := w.succeed(apply)
+	require.Len(t, report.Items, len(volumes)+len(classes))
+	assert.Equal(t, len(volumes), owned())
+	for _, item := range report.Items {
+		assert.Equal(t, Migrated, item.Status, item.title())
+		if item.Kind == kindClass {
+			assert.Equal(t, classes[item.Source].parameters, item.NewClass.Parameters)
+			assert.Regexp(t, classes[item.Source].notes, strings.Join(item.Notes, "; "))
+			continue
+		}
+		want, spec := volumes[item.Source], item.NewVolume.Spec
+		assert.Equal(t, []string{want.array, want.size, want.fsType}, []string{item.Array, spec.Capacity.Storage().String(), spec.CSI.FSType}, item.Source)
+		assert.Contains(t, item.NameOnArray, want.name)
+		assert.Equal(t, item.Source == "oci-csi", *spec.VolumeMode == corev1.PersistentVolumeBlock)
+		assert.Equal(t, item.Source == "hpe-csi", len(spec.MountOptions) == 1)
+		assert.Equal(t, item.Array == "oci", spec.NodeAffinity != nil)
+		assert.Nil(t, spec.CSI.NodeStageSecretRef)
+		assert.Contains(t, strings.Join(item.Notes, "; "), want.note)
+	}
+
+	w.succeed(rollBack)
+	assert.Zero(t, owned())
+	for _, item := range w.succeed().Items {
+		assert.Equal(t, Ready, item.Status, item.title())
+	}
+}
