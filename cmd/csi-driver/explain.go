@@ -1,0 +1,145 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
+
+	"github.com/lunar-csi/lunar/internal/explain"
+	"github.com/lunar-csi/lunar/internal/podexec"
+)
+
+const completionTimeout = 3 * time.Second
+
+var plainWord = regexp.MustCompile(`^[-\w./:@]+$`)
+
+func init() { commands = append(commands, explainCommand) }
+
+func explainCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "explain NAMESPACE/CLAIM",
+		Short: "Say why a claim is not mounted, and what to do",
+		Long: "Walks the chain from a claim's class to its mount, and names the first broken link, its cause and its fix.\n" +
+			"It asks arrays and nodes through exec in Lunar's own pods, and changes nothing.\n" +
+			"It exits 0 for a healthy claim, and 1 for any other, or if a link could not be examined.",
+		Example: "  csi-driver explain shop/data-db-0\n" +
+			"  kubectl lunar explain shop/data-db-0 --context prod\n" +
+			"  csi-driver explain shop/data-db-0 -o json | jq .problem",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return errors.New("name one claim, as NAMESPACE/CLAIM")
+			}
+			return nil
+		},
+	}
+	kube, output := addKubeFlags(command), outputFlag(command)
+	timeout := command.Flags().Duration("timeout", 30*time.Second, "report what is known after this long")
+	command.ValidArgsFunction = func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if len(args) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return completeClaims(command.Context(), kube, typed), cobra.ShellCompDirectiveNoFileComp
+	}
+	command.RunE = func(command *cobra.Command, args []string) error {
+		claim, err := parseClaimName(args[0])
+		if err != nil {
+			return err
+		}
+		if *timeout <= 0 {
+			return fmt.Errorf("--timeout is %s: want a time such as 30s", *timeout)
+		}
+		if !command.Flags().Changed("v") {
+			// client-go logs what the report says better. A zero logger discards.
+			klog.SetLogger(klog.Logger{})
+		}
+		ctx, cancel := context.WithTimeout(command.Context(), *timeout)
+		defer cancel()
+		return failed(runExplain(ctx, command, kube, claim, *output))
+	}
+	return command
+}
+
+func runExplain(ctx context.Context, command *cobra.Command, kube *kubeFlags, claim types.NamespacedName, output format) error {
+	cluster, err := clusterToExplain(kube)
+	if err != nil {
+		return err
+	}
+	report := explain.Explain(ctx, cluster, claim)
+	if output == formatJSON {
+		err = printJSON(command.OutOrStdout(), report)
+	} else {
+		report.Print(command.OutOrStdout())
+	}
+	if err == nil && !report.Healthy {
+		return errors.New(report.Summary)
+	}
+	return err
+}
+
+func parseClaimName(text string) (types.NamespacedName, error) {
+	namespace, name, _ := strings.Cut(strings.TrimSpace(text), "/")
+	if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return types.NamespacedName{}, fmt.Errorf("%.320q is not NAMESPACE/CLAIM, in lower case, such as default/data", text)
+	}
+	return types.NamespacedName{Namespace: namespace, Name: name}, nil
+}
+
+func clusterToExplain(kube *kubeFlags) (explain.Cluster, error) {
+	config, err := kube.restConfig()
+	if err != nil {
+		return explain.Cluster{}, err
+	}
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return explain.Cluster{}, fmt.Errorf("read the kubeconfig: %w", err)
+	}
+	return explain.Cluster{
+		Client: client,
+		Exec:   func(ctx context.Context, c podexec.Command) ([]byte, error) { return podexec.Run(ctx, config, c) },
+		Flags:  shellFlag("--kubeconfig", kube.kubeconfig) + shellFlag("--context", kube.context),
+	}, nil
+}
+
+func shellFlag(name, value string) string {
+	switch {
+	case value == "":
+		return ""
+	case !plainWord.MatchString(value):
+		value = "'" + strings.ReplaceAll(value, "'", `'\''`) + "'"
+	}
+	return " " + name + "=" + value
+}
+
+// completeClaims offers nothing if the cluster does not answer. Once a namespace is typed, it needs rights only there.
+func completeClaims(ctx context.Context, kube *kubeFlags, typed string) (names []string) {
+	cluster, err := clusterToExplain(kube)
+	if err != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, completionTimeout)
+	defer cancel()
+	namespace, _, complete := strings.Cut(typed, "/")
+	if !complete {
+		namespace = metav1.NamespaceAll
+	}
+	claims, err := cluster.Client.CoreV1().PersistentVolumeClaims(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil
+	}
+	for _, claim := range claims.Items {
+		if name := claim.Namespace + "/" + claim.Name; strings.HasPrefix(name, typed) {
+			names = append(names, name)
+		}
+	}
+	return names
+}

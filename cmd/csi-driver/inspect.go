@@ -1,0 +1,68 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/lunar-csi/lunar/internal/backends"
+	"github.com/lunar-csi/lunar/internal/config"
+	"github.com/lunar-csi/lunar/internal/inspect"
+	"github.com/lunar-csi/lunar/internal/wait"
+)
+
+func init() { commands = append(commands, inspectCommand) }
+
+// inspectCommand is what explain runs in the driver's pods. Its flags are those of serve, under the same names.
+func inspectCommand() *cobra.Command {
+	var (
+		configFile string
+		options    inspect.NodeOptions
+	)
+	array := inspection("array", "Report what the arrays hold for a claim", func(ctx context.Context, req inspect.ArrayRequest) (inspect.ArrayReport, error) {
+		live, err := config.Open(configFile, backends.All)
+		if err != nil {
+			return inspect.ArrayReport{}, err
+		}
+		defer live.Close()
+		return inspect.Arrays(ctx, live, req), nil
+	})
+	array.Flags().StringVar(&configFile, "config", "", "the config `file`")
+
+	node := inspection("node", "Report what this node has of a volume", func(ctx context.Context, req inspect.NodeRequest) (inspect.NodeReport, error) {
+		// A stuck device must not leave one process behind for each question.
+		return wait.Value(ctx, func() (inspect.NodeReport, error) { return inspect.Node(ctx, options, req) })
+	})
+	node.Flags().StringVar(&options.Endpoint, "endpoint", "", "the driver's CSI socket, as `unix://PATH`")
+	node.Flags().StringVar(&options.KubeletDir, "kubelet-dir", "", "the kubelet's root `directory`")
+	node.Flags().StringVar(&options.Initiator, "initiator", "", "the iSCSI initiator's `IQN` (default: the host's own)")
+
+	command := &cobra.Command{Use: "inspect", Short: "Answer a request of explain, in JSON on standard input", Hidden: true}
+	command.AddCommand(array, node)
+	return command
+}
+
+func inspection[Request, Report any](name, short string, answer func(context.Context, Request) (Report, error)) *cobra.Command {
+	command := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs}
+	timeout := command.Flags().Duration("timeout", 20*time.Second, "give up after this long")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		if !command.Flags().Changed("v") {
+			// Standard error is for the one line that explain shows. A zero logger discards.
+			klog.SetLogger(klog.Logger{})
+		}
+		ctx, cancel := context.WithTimeout(command.Context(), *timeout)
+		defer cancel()
+		req, err := wait.Value(ctx, func() (Request, error) { return inspect.Decode[Request](command.InOrStdin()) })
+		if err != nil {
+			return failed(err)
+		}
+		report, err := answer(ctx, req)
+		if err != nil {
+			return failed(err)
+		}
+		return failed(inspect.Encode(command.OutOrStdout(), report))
+	}
+	return command
+}
