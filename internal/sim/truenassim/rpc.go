@@ -62,7 +62,7 @@ func (b *Box) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (b *Box) serve(ctx context.Context, conn *websocket.Conn, l *login) {
 	b.locked(func() { b.connections[conn] = l })
 	defer b.locked(func() { delete(b.connections, conn) })
-	defer conn.CloseNow()
+	defer func() { _ = conn.CloseNow() }()
 	conn.SetReadLimit(maxRequest)
 	running := make(chan struct{}, maxRunning)
 	for {

@@ -168,7 +168,7 @@ func TestProtocol(t *testing.T) {
 	talk := func(server *httptest.Server, kind websocket.MessageType, messages ...string) string {
 		conn, _, err := websocket.Dial(t.Context(), server.URL+"/api/current", &websocket.DialOptions{HTTPClient: server.Client()}) //nolint:bodyclose // The library closes it.
 		require.NoError(t, err)
-		defer conn.CloseNow()
+		defer func() { _ = conn.CloseNow() }()
 		var data []byte
 		for _, message := range messages {
 			require.NoError(t, conn.Write(t.Context(), kind, []byte(message)))
