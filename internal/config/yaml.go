@@ -30,6 +30,16 @@ var pitfalls = []struct {
 	{regexp.MustCompile(`(?m)^[^#\n]*[:\-\[,] *[“”‘’„]`), `holds curly quotes: use straight ones (")`},
 }
 
+// Pitfall names a slip that editors and web pages leave in YAML, if the text has one.
+func Pitfall(text []byte) error {
+	for _, pitfall := range pitfalls {
+		if at := pitfall.pattern.FindIndex(text); at != nil {
+			return fmt.Errorf("line %d %s", 1+bytes.Count(text[:at[0]], []byte("\n")), pitfall.advice)
+		}
+	}
+	return nil
+}
+
 var errEmpty = errors.New("the file is empty")
 
 var blankTail = regexp.MustCompile(`(?m)[ \t]+$|^[ \t]+#.*$`)
@@ -38,10 +48,8 @@ var blankTail = regexp.MustCompile(`(?m)[ \t]+$|^[ \t]+#.*$`)
 func parseYAML(text []byte) (*yaml.Node, error) {
 	// YAML refuses a tab even on a line that says nothing.
 	text = blankTail.ReplaceAll(text, nil)
-	for _, pitfall := range pitfalls {
-		if at := pitfall.pattern.FindIndex(text); at != nil {
-			return nil, fmt.Errorf("line %d %s", 1+bytes.Count(text[:at[0]], []byte("\n")), pitfall.advice)
-		}
+	if err := Pitfall(text); err != nil {
+		return nil, err
 	}
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
