@@ -119,7 +119,10 @@ func (f *facts) claimLink() Link {
 
 func (f *facts) unboundClaim() Link {
 	static := f.className() == "" && f.claim.value.Spec.StorageClassName != nil || f.driver() == noProvisioner
-	switch {
+	switch spec := f.claim.value.Spec; {
+	case f.ours() && slices.Contains(spec.AccessModes, corev1.ReadWriteMany) && valueOf(spec.VolumeMode) != corev1.PersistentVolumeBlock:
+		return link(Broken, "the claim asks for a ReadWriteMany filesystem, which several writers would corrupt").
+			fix("Create the claim again with ReadWriteOnce, or with volumeMode Block.")
 	case f.awaitsConsumer():
 		return link(Waiting, "Pending until its first pod is scheduled")
 	case static:

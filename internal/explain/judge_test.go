@@ -82,6 +82,10 @@ func TestAClaimWithoutAVolume(t *testing.T) {
 			f.arrays.value = &inspect.ArrayReport{Refusal: `unknown parameter "a'b" for array san1: the nearest valid one is "array"`}
 		}, "class", `correct the values too\.$`},
 		{"no matching volume", func(f *facts) { f.unbind(); f.claim.value.Spec.StorageClassName = new("") }, "claim", "no PersistentVolume matches"},
+		{"a shared filesystem", func(f *facts) {
+			f.waitForConsumer()
+			f.claim.value.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
+		}, "claim", "ReadWriteMany filesystem"},
 		{"a full array", func(f *facts) { f.unbind(); f.san1().NoRoom = "it has 4Mi left to give" }, "volume", "no room for 1Gi on array san1.*4Mi"},
 		{"one silent array of two", func(f *facts) {
 			f.unbind()

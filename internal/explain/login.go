@@ -126,7 +126,7 @@ func linkOf(check string) string {
 	switch check {
 	case "multipathd", "multipath", "blacklist":
 		return "paths"
-	case "propagation", "tools":
+	case "propagation":
 		return "mount"
 	}
 	return "login"

@@ -12,7 +12,7 @@ import (
 	"github.com/lunar-csi/lunar/internal/report"
 )
 
-const migrateAdvice = "FlexVolume is deprecated. csi-driver migrate moves such volumes to Lunar, without copying their data:"
+const migrateAdvice = "FlexVolume is deprecated. If the volume is on an array that Lunar drives, migrate can take it over without copying it:"
 
 var migrateHelp = Command{Run: "csi-driver migrate --help"}
 
@@ -121,7 +121,7 @@ func (f *facts) inController(command string) Command {
 func (f *facts) unusableArray(a inspect.ArrayState) Link {
 	if !a.Denied {
 		return link(Broken, "the controller cannot use array %s", a.Name).because("Array %s: %s. Volumes that are mounted do not need its API.", a.Name, a.Error).
-			fix("Check the array, the network to its API, and its entry in the config:", f.inController("doctor"))
+			fix("Check the array, the network to its API, and its entry in the config:", f.inController("doctor --arrays-only"))
 	}
 	var commands []Command
 	pod := f.controller()
