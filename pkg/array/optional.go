@@ -68,8 +68,8 @@ type Cloner interface {
 type Snapshotter interface {
 	// CreateSnapshot answers [ErrExists] for a name that is taken.
 	CreateSnapshot(ctx context.Context, req SnapshotRequest) (Snapshot, error)
-	// FindSnapshot looks a snapshot up by name. Arrays that keep names per volume look only at the given
-	// volume; the others ignore it.
+	// FindSnapshot looks a snapshot up by name. It looks at the given volume first, but finds another volume's
+	// snapshot of that name too, since CSI names are unique across volumes.
 	FindSnapshot(ctx context.Context, volume, name string) (Snapshot, error)
 	GetSnapshot(ctx context.Context, handle string) (Snapshot, error)
 	// ListSnapshots returns one page of this cluster's snapshots: those of one volume, or all if it is empty.

@@ -43,10 +43,13 @@ func TestKubernetes(t *testing.T) {
 	e := setUp(t)
 	t.Run("BadInput", e.testBadInput)
 	t.Run("NoTopology", e.testWithoutTopology)
+	t.Run("Explain", e.testExplain)
 	t.Run("DeadNodes", e.testDeadNodes)
 	t.Run("Rescheduling", e.testRescheduling)
+	t.Run("Events", e.testEvents)
 	t.Run("Restarts", e.testRestarts)
 	t.Run("CapacityTracking", e.testCapacityTracking)
+	t.Run("Migrate", e.testMigrate)
 	t.Run("Clean", e.testClean)
 }
 
