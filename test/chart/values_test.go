@@ -11,6 +11,7 @@ import (
 
 func TestWrongValuesFailNamingTheKey(t *testing.T) {
 	const san = `name: san1, type: linux, endpoint: "https://san1.example.com", tokenFile: /etc/lunar/san1/token`
+	const ceph = `name: c, type: ceph, endpoint: "https://gw.example.com", username: u, passwordFile: /etc/lunar/san1/p, pool: p, target: t`
 	for _, c := range []struct{ key, values string }{
 		{"image.repository", `image: {repository: ""}`},
 		{"image.repository", `image: {repository: "example.com/lunar:1.0"}`},
@@ -29,6 +30,9 @@ func TestWrongValuesFailNamingTheKey(t *testing.T) {
 		{"config.arrays[0].portalNetworks", `config: {arrays: [{` + san + `, portalNetworks: [198.51.100.1]}]}`},
 		{"config.arrays[0].endpoint", `config: {arrays: [{` + strings.Replace(san, "https", "http", 1) + `}]}`},
 		{"config.arrays[0].type", `config: {arrays: [{name: trial, type: mock}]}`},
+		{"passwordFile", `config: {arrays: [{name: a, type: nimble, endpoint: "https://a.example.com", username: u}]}`},
+		{"config.arrays[0].dashboard.passwordFile", `config: {arrays: [{` + ceph + `, dashboard: {endpoint: "https://a.example.com", username: u, passwordFile: /p}}]}`},
+		{"node.cloud", `config: {arrays: [{name: a, type: oci, region: r, availabilityDomain: d, compartment: c}]}`},
 		{"credentials.san2", `config: {arrays: [{` + san + `, caFile: /etc/lunar/san2/ca.crt}]}`},
 		{"credentials.san1", `credentials: {san1: {files: {token: x}}}`},
 		{"credentials.ca.files", `{config: {arrays: [{` + san + `, caFile: /etc/lunar/ca/ca.crt}]}, credentials: {ca: {files: {ca.pem: x}}}}`},

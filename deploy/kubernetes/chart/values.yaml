@@ -121,6 +121,8 @@ node:
   #   label: example.com/distribution
   #   values: [k0s]
   #   kubeletDir: /var/lib/k0s/kubelet
+  # oci has each node ask that cloud's metadata service for its instance ID. Empty asks none.
+  cloud: ""
   # Installs Lunar's drop-in in the host's multipath conf.d.
   installMultipathConfig: true
   # Volumes on one node. 0 is no limit.
@@ -132,7 +134,7 @@ node:
   stateDir: /var/lib/lunar
   # A port on the host's network. Serves /healthz, /readyz and /metrics.
   httpPort: 9743
-  # Set no low memory limit: mkfs, fsck and cryptsetup run in this container.
+  # Set no low memory limit: mkfs and cryptsetup run in this container.
   resources:
     requests: {cpu: 10m, memory: 64Mi}
   priorityClassName: system-node-critical

@@ -24,14 +24,24 @@
 {{- end }}
 
 {{- $arrays := list }}
+{{- $services := dict }}
 {{- range $i, $array := .Values.config.arrays }}
   {{- $arrays = append $arrays $array.name }}
-  {{- if and (hasPrefix "http://" ($array.endpoint | default "")) (not $array.allowHTTP) }}
-    {{- fail (printf "config.arrays[%d].endpoint: use https, since http would show the credentials to the network" $i) }}
+  {{- $_ := set $services (printf "config.arrays[%d]" $i) $array }}
+  {{- with $array.dashboard }}
+    {{- $_ := set $services (printf "config.arrays[%d].dashboard" $i) . }}
   {{- end }}
-  {{- range $key, $path := $array }}
+  {{- if and (eq $array.type "oci") (ne ($.Values.node.cloud | default "") "oci") }}
+    {{- fail (printf "node.cloud: set it to oci, since array %s attaches volumes by instance ID" $array.name) }}
+  {{- end }}
+{{- end }}
+{{- range $at, $service := $services }}
+  {{- if and (hasPrefix "http://" ($service.endpoint | default "")) (not $service.allowHTTP) }}
+    {{- fail (printf "%s.endpoint: use https, since http would show the credentials to the network, or set allowHTTP" $at) }}
+  {{- end }}
+  {{- range $key, $path := $service }}
     {{- if hasSuffix "File" $key }}
-      {{- $where := printf "config.arrays[%d].%s" $i $key }}
+      {{- $where := printf "%s.%s" $at $key }}
       {{- if not (regexMatch "^/etc/lunar/[^/]+/[^/]+$" (toString $path)) }}
         {{- fail (printf "%s: %q is not in the controller: use /etc/lunar/NAME/FILE, where NAME is a key of credentials" $where (toString $path)) }}
       {{- end }}

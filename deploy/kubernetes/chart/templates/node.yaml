@@ -59,6 +59,9 @@ spec:
             - --trim-interval={{ $node.trimInterval }}
             - --install-multipath-config={{ $node.installMultipathConfig }}
             - --events={{ $.Values.events.enabled }}
+            {{- with $node.cloud }}
+            - --cloud={{ . }}
+            {{- end }}
             {{- range $topologyKeys }}
             - --topology={{ . }}
             {{- end }}
