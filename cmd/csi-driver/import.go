@@ -138,7 +138,7 @@ func (f *importFlags) check(names []string) (err error) {
 		o.Claim = importer.ClaimRef(f.claim.namespace, f.claim.name)
 	}
 	for i, mode := range o.AccessModes {
-		if o.AccessModes[i], err = importer.ShortMode(strings.TrimSpace(mode)); err != nil {
+		if o.AccessModes[i], err = importer.ShortMode(mode); err != nil {
 			return err
 		}
 	}

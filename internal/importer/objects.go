@@ -30,6 +30,7 @@ var accessModes = map[string]corev1.PersistentVolumeAccessMode{
 
 // ShortMode abbreviates an access mode that is spelled either way, in any letter case.
 func ShortMode(mode string) (string, error) {
+	mode = strings.TrimSpace(mode)
 	for short, long := range accessModes {
 		if strings.EqualFold(mode, short) || strings.EqualFold(mode, string(long)) {
 			return short, nil

@@ -98,7 +98,9 @@ func (r *run) translateClass(old *storagev1.StorageClass, from *source.Source, v
 	notes := read.Notes
 	for _, key := range slices.Sorted(maps.Keys(read.Parameters)) {
 		parsed, err := class.Parse(r.Config.Fleet(), map[string]string{keyArray: a.Name, key: read.Parameters[key]}, nil)
-		if err == nil {
+		if err != nil {
+			err = fmt.Errorf("array %s has no such parameter", a.Name)
+		} else {
 			err = parsed.VolumeContext(false).Check(csiargs.Access{FSType: read.Parameters[source.KeyFSType]})
 		}
 		if err != nil {

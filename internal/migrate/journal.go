@@ -173,9 +173,9 @@ func readEntry(path string) (*entry, error) {
 
 func (j *journal) checkCluster(uid string) error {
 	for _, e := range j.entries {
-		switch {
-		case e.ClusterUID == uid:
-		case e.ClusterUID == "":
+		switch e.ClusterUID {
+		case uid:
+		case "":
 			return fmt.Errorf("journal %s was made from saved YAML: give the same --filename, or another --journal", j.dir)
 		default:
 			return fmt.Errorf("journal %s belongs to another cluster: check --context, or give another --journal", j.dir)

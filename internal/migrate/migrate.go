@@ -12,6 +12,7 @@ import (
 
 	"github.com/lunar-csi/lunar/internal/config"
 	"github.com/lunar-csi/lunar/internal/fleet"
+	"github.com/lunar-csi/lunar/internal/version"
 )
 
 // Options describe one run.
@@ -79,6 +80,9 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	}
 
 	report := Report{Version: reportVersion, Applied: o.Apply, Rollback: o.Rollback, Journal: r.journal.dir, Items: []Item{}}
+	if len(o.Only) == 0 && !o.Rollback {
+		report.PassedOver = r.passedOver(tasks)
+	}
 	for i, t := range tasks {
 		if o.Apply && t.Status.pending() && ctx.Err() == nil {
 			r.carryOut(ctx, t, fmt.Sprintf("[%d/%d] %s", i+1, len(tasks), t.title()))
@@ -127,6 +131,30 @@ func (r *run) takeSteps(ctx context.Context, e *entry, title string) error {
 	}
 	e.Step = stepDone
 	return r.journal.save(e)
+}
+
+// passedOver keeps a user from removing a driver that still has something to do.
+func (r *run) passedOver(tasks []*task) (drivers []string) {
+	planned := map[string]bool{}
+	for _, t := range tasks {
+		planned[t.Kind+t.Name] = true
+	}
+	for _, pv := range r.inventory.volumes {
+		switch {
+		case planned[kindVolume+pv.Name]:
+		case pv.Spec.CSI != nil:
+			drivers = append(drivers, pv.Spec.CSI.Driver)
+		case pv.Spec.FlexVolume != nil:
+			drivers = append(drivers, pv.Spec.FlexVolume.Driver)
+		}
+	}
+	for _, class := range r.inventory.classes {
+		if !planned[kindClass+class.Name] {
+			drivers = append(drivers, class.Provisioner)
+		}
+	}
+	slices.Sort(drivers)
+	return slices.DeleteFunc(slices.Compact(drivers), func(name string) bool { return name == version.DriverName })
 }
 
 // selectTasks keeps the volumes that the user named, and all of them if none was.

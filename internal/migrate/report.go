@@ -51,6 +51,8 @@ type Report struct {
 	Rollback bool   `json:"rollback"`
 	Journal  string `json:"journal"`
 	Items    []Item `json:"items"`
+	// PassedOver names the other drivers that have volumes or classes which migrate does not know.
+	PassedOver []string `json:"passedOver,omitempty"`
 }
 
 // Item is one of another driver's PersistentVolumes or StorageClasses.
@@ -124,6 +126,7 @@ func (r Report) Print(out io.Writer) {
 	p := report.NewPrinter(out)
 	if len(r.Items) == 0 {
 		p.Line(report.Plain, "Found no volume or class of a driver that migrate knows.")
+		r.printPassedOver(p)
 		return
 	}
 	rows := [][]report.Cell{report.Row(report.Strong, "WHAT", "STATUS", "FROM", "ARRAY", "SIZE", "NAME ON ARRAY")}
@@ -141,10 +144,17 @@ func (r Report) Print(out io.Writer) {
 		r.printDetails(p, item)
 	}
 	p.Line(report.Plain, "")
+	r.printPassedOver(p)
 	if r.Applied {
 		p.Line(report.Plain, "The journal is in %s. A rollback needs it.", r.Journal)
 	} else {
 		p.Line(report.Plain, "This is the plan: nothing was changed. --apply carries it out.")
+	}
+}
+
+func (r Report) printPassedOver(p *report.Printer) {
+	if len(r.PassedOver) > 0 {
+		p.Line(report.Plain, "Passed over volumes or classes of %s.", strings.Join(r.PassedOver, ", "))
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	kubeyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 
+	"github.com/lunar-csi/lunar/internal/config"
 	"github.com/lunar-csi/lunar/internal/textfile"
 )
 
@@ -57,6 +58,9 @@ func (r *savedReader) readFile(text []byte) error {
 	documents, err := splitJSON(text)
 	if err != nil {
 		if documents, err = splitYAML(text); err != nil {
+			if cause := config.Pitfall(text); cause != nil {
+				return fmt.Errorf("%w; %w", err, cause)
+			}
 			return err
 		}
 	}

@@ -77,6 +77,7 @@ func TestBadSavedYAML(t *testing.T) {
 		"put a line of --- between objects":         asYAML[0] + asYAML[1],
 		"put it in quotes":                          strings.Replace(asYAML[0], `encryption: "true"`, "encryption: true", 1),
 		"quantities must match":                     strings.Replace(asYAML[1], "10G", "ten", 1),
+		"line 1 is a Markdown code fence":           "```yaml\n" + asYAML[0],
 		"has no metadata.name":                      "kind: PersistentVolume",
 		"data-db-0 has no metadata.namespace":       strings.Replace(asYAML[2], "  namespace: shop\n", "", 1),
 		"StorageClass sql appears twice":            asYAML[0] + "---\n" + strings.Replace(asYAML[0], "SQL Server", "other", 1),

@@ -131,6 +131,7 @@ func TestEverySourceOnItsOwnBackEnd(t *testing.T) {
 	report := w.succeed(apply)
 	require.Len(t, report.Items, len(volumes)+len(classes))
 	assert.Equal(t, len(volumes), owned())
+	assert.Equal(t, []string{"ceph.rook.io/rook-ceph-system", "org.democratic-csi.nfs"}, report.PassedOver)
 	for _, item := range report.Items {
 		assert.Equal(t, Migrated, item.Status, item.title())
 		if item.Kind == kindClass {
