@@ -12,6 +12,9 @@ import (
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
+// The agent queues its slow work itself, so many calls may be in flight.
+const maxConcurrent = 64
+
 // Client implements every interface of package array but DeleteMarker: nothing on an agent has dependents.
 type Client struct {
 	rest    *rest.Client
@@ -33,7 +36,7 @@ var _ interface {
 
 // New contacts nothing.
 func New(cluster string, settings rest.Settings, options rest.Options) (*Client, error) {
-	options.DecodeError = wire.DecodeError
+	options.DecodeError, options.MaxConcurrent = wire.DecodeError, maxConcurrent
 	client, err := rest.New(settings, options)
 	if err != nil {
 		return nil, err

@@ -35,7 +35,7 @@ type Server struct {
 
 // Connect returns a back end that reaches handler without a network.
 func Connect(cluster string, handler http.Handler) (*client.Client, error) {
-	return client.New(cluster, rest.Settings{}, rest.Options{Transport: rest.HandlerTransport(handler), MaxConcurrent: 64})
+	return client.New(cluster, rest.Settings{}, rest.Options{Transport: rest.HandlerTransport(handler)})
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
