@@ -4,7 +4,7 @@ export CGO_ENABLED = 0
 AS_ROOT = hack/as-root.sh
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test unit lint deps image dist manifests test-lab test-kubernetes test-faults clean
+.PHONY: help build demo test unit lint deps image dist manifests test-lab test-kubernetes test-faults test-ceph bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -36,6 +36,14 @@ test-kubernetes: ## Test the chart on a real cluster in virtual machines
 
 test-faults: ## Run the fault-injection tests
 	$(AS_ROOT) go test -tags faults -count=1 -timeout 90m -v ./test/faults
+
+test-ceph: ## Test against a real Ceph iSCSI gateway in virtual machines
+	hack/deps.sh test
+	$(AS_ROOT) go test -tags ceph -count=1 -timeout 60m -v ./test/ceph
+
+bench: ## Measure speed and scale, in virtual machines too; BENCH=Lab/Stage picks some
+	hack/deps.sh test
+	hack/bench.sh '$(BENCH)'
 
 image: ## Build the driver's image into dist/lunar-image.tar, without a registry
 	hack/deps.sh image

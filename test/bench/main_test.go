@@ -1,0 +1,87 @@
+//go:build bench
+
+// Package bench measures Lunar against bare commands, against the usual libraries, and against itself at scale.
+// Each benchmark runs its own rounds, so it is run once: see make bench.
+package bench
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+)
+
+// target is a figure that the run ends with, and its bound.
+type target struct {
+	name            string
+	atLeast, atMost float64
+}
+
+var (
+	targets = []target{
+		{name: "stage_vs_floor", atMost: 1.15},
+		{name: "library_vs_stage", atLeast: 1.5},
+		{name: "burst_vs_floor", atMost: 1.15},
+		{name: "crowded_vs_empty", atMost: 1.2},
+		{name: "restage_processes", atMost: 4},
+		{name: "agent_200_vs_10", atMost: 1.5},
+		{name: "controller_10000_vs_100", atMost: 1.5},
+		{name: "parallel_speedup", atLeast: 20},
+		{name: "controller_rss_mib", atMost: 100},
+	}
+	figures = map[string]float64{}
+)
+
+// TestMain reports a missed target and does not fail for it, since a busy machine can cause one.
+func TestMain(m *testing.M) {
+	code := m.Run()
+	var lines string
+	for _, t := range targets {
+		value, measured := figures[t.name]
+		if !measured {
+			continue
+		}
+		if value < t.atLeast || t.atMost > 0 && value > t.atMost {
+			fmt.Printf("MISSED: the target for %s is %g\n", t.name, max(t.atLeast, t.atMost))
+		}
+		lines += t.name + " " + strconv.FormatFloat(float64(int(value*100+0.5))/100, 'f', -1, 64) + "\n"
+	}
+	fmt.Print("\n", lines)
+	os.Exit(code)
+}
+
+// side is one half of a comparison.
+type side struct {
+	name    string
+	measure func() time.Duration
+}
+
+// compare has two sides take turns, each going first in every other round, and returns a's median over b's.
+func compare(rounds int, a, b side) float64 {
+	var ofA, ofB []time.Duration
+	for round := range rounds {
+		if round%2 == 0 {
+			ofA, ofB = append(ofA, a.measure()), append(ofB, b.measure())
+		} else {
+			ofB, ofA = append(ofB, b.measure()), append(ofA, a.measure())
+		}
+	}
+	return summarize(a.name, ofA) / summarize(b.name, ofB)
+}
+
+// summarize prints the median and the spread, and returns the median in seconds.
+func summarize(name string, samples []time.Duration) float64 {
+	sorted := slices.Sorted(slices.Values(samples))
+	median := (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+	fmt.Printf("  %-44s median %9.4f s, from %.4f to %.4f, of %d\n",
+		name, median.Seconds(), sorted[0].Seconds(), sorted[len(sorted)-1].Seconds(), len(sorted))
+	return median.Seconds()
+}
+
+func timed(work func()) time.Duration {
+	start := time.Now()
+	work()
+	return time.Since(start)
+}

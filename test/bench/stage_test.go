@@ -1,0 +1,146 @@
+//go:build bench
+
+package bench
+
+import (
+	_ "embed"
+	"fmt"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/lunar-csi/lunar/test/lab/rig"
+)
+
+const volumeMiB = 1024
+
+//go:embed floor.sh
+var floorScript string
+
+// way stages granted volumes on a node, all at once, and says how long that took.
+type way func(b *testing.B, node *rig.Node, volumes []*rig.Volume) time.Duration
+
+func withLunar(b *testing.B, node *rig.Node, volumes []*rig.Volume) time.Duration {
+	return timed(func() {
+		inParallel(b, len(volumes), len(volumes), func(i int) error {
+			_, err := rig.Call(node.CSI.NodeStageVolume, volumes[i].StageRequest(node))
+			return err
+		})
+	})
+}
+
+func withBareCommands(b *testing.B, node *rig.Node, volumes []*rig.Volume) time.Duration {
+	var args []string
+	for _, v := range volumes {
+		grant := v.PublishContext(node)
+		args = append(args, grant["wwid"], grant["lun"], v.StagingPath())
+	}
+	took, err := time.ParseDuration(rig.Sh(b, node.VM, floorScript, args...) + "us")
+	require.NoError(b, err)
+	return took
+}
+
+func withLibrary(b *testing.B, node *rig.Node, volumes []*rig.Volume) time.Duration {
+	grant := volumes[0].PublishContext(node)
+	seconds := rig.Sh(b, node.VM, `library-stage -target "$1" -portals "$2" -lun "$3" -path "$4"`,
+		grant["target"], grant["portals"], grant["lun"], volumes[0].StagingPath())
+	took, err := time.ParseDuration(seconds + "s")
+	require.NoError(b, err)
+	return took
+}
+
+// firstStage times one way on new volumes, on a node that is at rest before and after.
+func (s bench) firstStage(b *testing.B, name string, stage way, node *rig.Node, count int) side {
+	return side{name, func() time.Duration {
+		var volumes []*rig.Volume
+		var paths []string
+		for range count {
+			v := s.Create(b, rig.Claim{SizeMiB: volumeMiB})
+			require.NoError(b, v.Grant(node))
+			volumes, paths = append(volumes, v), append(paths, v.StagingPath())
+		}
+		rig.Sh(b, s.Lab.Array, "udevadm settle")
+		rig.Sh(b, node.VM, `mkdir -p "$@"; sync; udevadm settle`, paths...)
+		took := stage(b, node, volumes)
+		for _, v := range volumes {
+			require.Equal(b, 2, v.Paths(b, node), "the paths after %s", name)
+		}
+		// Lunar works out from a mount what to take down, whoever made it.
+		inParallel(b, count, count, func(i int) error { return volumes[i].Unstage(node) })
+		for _, v := range volumes {
+			require.NoError(b, v.Revoke(node))
+			v.Tell(node, nil)
+		}
+		return took
+	}}
+}
+
+// keepSession stages a small volume for the rest of the benchmark, so that the node stays logged in.
+func (s bench) keepSession(b *testing.B, node *rig.Node) {
+	s.Create(b, rig.Claim{SizeMiB: 8}).Mount(b, node)
+}
+
+func (s bench) stage(b *testing.B) {
+	s.keepSession(b, s.Node1)
+	figures["stage_vs_floor"] = compare(9,
+		s.firstStage(b, "a first stage by Lunar", withLunar, s.Node1, 1),
+		s.firstStage(b, "the floor", withBareCommands, s.Node1, 1))
+}
+
+func (s bench) burst(b *testing.B) {
+	s.keepSession(b, s.Node1)
+	figures["burst_vs_floor"] = compare(4,
+		s.firstStage(b, "8 first stages at once by Lunar", withLunar, s.Node1, 8),
+		s.firstStage(b, "the floor, 8 at once", withBareCommands, s.Node1, 8))
+}
+
+func (s bench) library(b *testing.B) {
+	const conf = "/etc/multipath/conf.d/bench.conf"
+	node := s.Node1
+	require.NoError(b, node.Install(b.Context(), "./test/bench/cmd/library-stage"))
+	rig.Sh(b, node.VM, `mkdir -p "${1%/*}"; printf 'defaults {\n find_multipaths no\n}\n' >"$1"; multipathd reconfigure
+		ln -sf /lib/udev/scsi_id /usr/local/bin/scsi_id`, conf)
+	b.Cleanup(func() { rig.Sh(b, node.VM, `rm "$1" /usr/local/bin/scsi_id; multipathd reconfigure`, conf) })
+	s.keepSession(b, node)
+	figures["library_vs_stage"] = compare(7,
+		s.firstStage(b, "a first stage by the libraries", withLibrary, node, 1),
+		s.firstStage(b, "by Lunar, with the same multipath setting", withLunar, node, 1))
+}
+
+func (s bench) crowded(b *testing.B) {
+	const crowd = 64
+	s.keepSession(b, s.Node2)
+	var volumes []*rig.Volume
+	for range crowd {
+		volumes = append(volumes, s.Create(b, rig.Claim{SizeMiB: 8}))
+	}
+	inParallel(b, crowd, 4, func(i int) error { volumes[i].Mount(b, s.Node1); return nil })
+	figures["crowded_vs_empty"] = compare(9,
+		s.firstStage(b, fmt.Sprintf("a first stage on a node with %d volumes", crowd), withLunar, s.Node1, 1),
+		s.firstStage(b, "on a node with one, for its session", withLunar, s.Node2, 1))
+	inParallel(b, crowd, 4, func(i int) error { volumes[i].Unmount(b, s.Node1); return nil })
+}
+
+// restage has the kernel count what the node plugin and its descendants execute.
+func (s bench) restage(b *testing.B) {
+	const tracing = "cd /sys/kernel/tracing; [[ -e trace ]] || { mount -t tracefs tracefs .; cd /sys/kernel/tracing; }\n"
+	node := s.Node1
+	s.keepSession(b, node)
+	v := s.Create(b, rig.Claim{SizeMiB: volumeMiB})
+	v.Mount(b, node)
+	v.Unmount(b, node)
+	require.NoError(b, v.Grant(node))
+	rig.Sh(b, node.VM, tracing+`ls "/proc/$(pgrep -x csi-driver)/task" >set_event_pid; echo 1 >options/event-fork
+		: >trace; echo 1 >events/sched/sched_process_exec/enable`)
+	took := withLunar(b, node, []*rig.Volume{v})
+	programs := rig.Sh(b, node.VM, tracing+`echo 0 >events/sched/sched_process_exec/enable; : >set_event_pid
+		set -- $(grep -o 'filename=[^ ]*' trace | cut -d= -f2); echo $# "$@"`)
+	var count int
+	_, err := fmt.Sscan(programs, &count)
+	require.NoError(b, err)
+	require.Positive(b, count, "the trace must at least see mount")
+	fmt.Printf("  a restage took %s s; the programs that it started: %s\n", strconv.FormatFloat(took.Seconds(), 'f', 2, 64), programs)
+	figures["restage_processes"] = float64(count)
+}
