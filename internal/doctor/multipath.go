@@ -22,6 +22,9 @@ var installMultipath = Fix{
 	RedHat: "dnf install device-mapper-multipath && mpathconf --enable --with_multipathd y",
 }
 
+// LacksMultipathd tells the one warning that is a failure for a volume with several portals.
+func (c Check) LacksMultipathd() bool { return c.Status == Warning && c.Fix == installMultipath }
+
 func (m machine) multipath(ctx context.Context) []Check {
 	ctx, cancel := context.WithTimeout(ctx, multipathdTimeout)
 	defer cancel()

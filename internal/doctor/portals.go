@@ -29,12 +29,11 @@ func (e examination) portals(ctx context.Context, portals []string) []Check {
 		})
 	}
 	checks := sideBySide(ctx, steps...)
-	noDaemon := func(c Check) bool { return c.Status == Warning && c.Fix == installMultipath }
 	switch {
 	case len(portals) > 0 && used.Load() == 0:
 		return []Check{fail(Fix{Text: "Correct portalNetworks in the config."},
 			"none of %s is in portalNetworks %v", strings.Join(portals, ", "), e.PortalNetworks).named("portal")}
-	case used.Load() > 1 && slices.ContainsFunc(e.host(), noDaemon):
+	case used.Load() > 1 && slices.ContainsFunc(e.host(), Check.LacksMultipathd):
 		return append(checks, fail(installMultipath, "its %d portals need multipathd on this host", used.Load()).named("paths"))
 	}
 	return checks

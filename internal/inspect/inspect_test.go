@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lunar-csi/lunar/internal/config"
+	"github.com/lunar-csi/lunar/internal/doctor"
 	"github.com/lunar-csi/lunar/internal/ids"
 	"github.com/lunar-csi/lunar/internal/iscsi"
 	"github.com/lunar-csi/lunar/internal/mounts"
@@ -121,6 +122,17 @@ func TestArrays(t *testing.T) {
 func TestAnotherArraysSilenceIsNoProofOfDeletion(t *testing.T) {
 	found := Arrays(t.Context(), openConfig(t, ", serial: other"), ArrayRequest{VolumeID: "v1:san1:gone"})
 	assert.Contains(t, found.Arrays[0].Error, `the config wants "other"`)
+}
+
+func TestAStoppedMultipathdIsAFaultOnlyForSeveralPortals(t *testing.T) {
+	install := doctor.Fix{
+		Text:   "Install multipath-tools on the host, and start multipathd.",
+		Debian: "apt-get install multipath-tools && systemctl enable --now multipathd",
+		RedHat: "dnf install device-mapper-multipath && mpathconf --enable --with_multipathd y",
+	}
+	checks := []doctor.Check{{Name: "kernel", Status: doctor.Warning}, {Name: "multipathd", Status: doctor.Warning, Fix: install}}
+	assert.Empty(t, faults(checks, 1))
+	assert.Equal(t, []Fault{{Check: "multipathd", Fix: install.Text, Debian: install.Debian, RedHat: install.RedHat}}, faults(checks, 2))
 }
 
 func TestProbe(t *testing.T) {

@@ -40,7 +40,7 @@ type NodeRequest struct {
 type NodeReport struct {
 	// Initiator is the name that the driver would take if it started now.
 	Initiator string `json:"initiator,omitempty"`
-	// Faults are the checks of the host that fail.
+	// Faults are the checks of the host that fail, for this volume.
 	Faults  []Fault  `json:"faults,omitempty"`
 	Portals []Portal `json:"portals,omitempty"`
 	// Staged tells that the kubelet's staging path is a mount. Findings tell whether it is a sound one.
@@ -90,7 +90,10 @@ func Node(ctx context.Context, options NodeOptions, req NodeRequest) (NodeReport
 	}
 
 	var group sync.WaitGroup
-	group.Go(func() { found.Faults = faults(ctx, options) })
+	group.Go(func() {
+		checks := doctor.Host(ctx, doctor.HostOptions{KubeletDir: options.KubeletDir, Initiator: options.Initiator})
+		found.Faults = faults(checks, len(req.Portals))
+	})
 	sessions := iscsi.Sessions(req.Target)
 	for i, address := range req.Portals {
 		group.Go(func() { found.Portals[i] = probe(ctx, address, sessions) })
@@ -108,9 +111,9 @@ func Node(ctx context.Context, options NodeOptions, req NodeRequest) (NodeReport
 	return found, nil
 }
 
-func faults(ctx context.Context, options NodeOptions) (failed []Fault) {
-	for _, check := range doctor.Host(ctx, doctor.HostOptions{KubeletDir: options.KubeletDir, Initiator: options.Initiator}) {
-		if check.Status == doctor.Failed {
+func faults(checks []doctor.Check, portals int) (failed []Fault) {
+	for _, check := range checks {
+		if check.Status == doctor.Failed || portals > 1 && check.LacksMultipathd() {
 			failed = append(failed, Fault{Check: check.Name, Detail: check.Detail, Fix: check.Fix.Text, Debian: check.Fix.Debian, RedHat: check.Fix.RedHat})
 		}
 	}
