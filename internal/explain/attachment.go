@@ -55,6 +55,8 @@ func (f *facts) attachmentLink(n *nodeFacts) Link {
 	switch {
 	case other != nil && !f.multiNode():
 		return f.heldElsewhere(n.name, other)
+	case f.arrays.value != nil && !f.controllerReady():
+		return f.noController()
 	case attachment != nil && attachment.Status.AttachError != nil:
 		return f.reported("attaching fails", failure{attachment.Status.AttachError.Message, attachment.Status.AttachError.Time.Time})
 	case attachment == nil && f.foreign():

@@ -13,6 +13,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -68,9 +69,13 @@ func (c Cluster) readObjects(ctx context.Context, f *facts) {
 	core, storage, claim := c.Client.CoreV1(), c.Client.StorageV1(), f.claim.value
 	driver := metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=lunar"}
 	var (
-		group sync.WaitGroup
-		all   metav1.ListOptions
+		group   sync.WaitGroup
+		all     metav1.ListOptions
+		binding fact[*rbacv1.ClusterRoleBinding]
 	)
+	group.Go(func() {
+		binding = get(ctx, "Lunar's binding", controllerBinding, c.Client.RbacV1().ClusterRoleBindings().Get)
+	})
 	group.Go(func() {
 		f.classes = list(ctx, "StorageClasses", all, storage.StorageClasses().List, func(l *storagev1.StorageClassList) []storagev1.StorageClass { return l.Items })
 	})
@@ -106,6 +111,7 @@ func (c Cluster) readObjects(ctx context.Context, f *facts) {
 		})
 	}
 	group.Wait()
+	f.dropLookalikes(binding.value)
 }
 
 // get learns a nil object if the API server says that there is none.

@@ -12,7 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
@@ -96,6 +98,29 @@ func TestAControllerThatRunsIsAskedAboutANewVolume(t *testing.T) {
 	c.explain(t.Context())
 	assert.Equal(t, "controller-node2", c.ran["array"].Pod)
 	assert.JSONEq(t, `{"version": 1, "body": {"name": "pvc-claim-uid", "sizeBytes": 1073741824, "parameters": {"array": "san1"}}}`, string(c.ran["array"].Stdin))
+}
+
+func TestAPodThatOnlyLooksLikeLunarsIsNotAsked(t *testing.T) {
+	withLookalike := func() *fakeCluster {
+		f, lookalike := healthy(), driverPod("controller", "node1")
+		lookalike.Namespace = "a-tenant"
+		f.driverPods.value = append(f.driverPods.value, lookalike)
+		return serve(f)
+	}
+	c := withLookalike()
+	r := c.explain(t.Context())
+	assert.Empty(t, c.ran)
+	require.NotNil(t, r.Problem)
+	assert.Equal(t, Unknown, r.Problem.Status)
+	assert.Regexp(t, "(?s)several namespaces: a-tenant, lunar.*ClusterRoleBinding lunar-controller", advice(r.Problem))
+
+	c = withLookalike()
+	require.NoError(t, c.Tracker().Add(&rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: controllerBinding},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: "lunar", Name: "lunar-controller"}},
+	}))
+	assert.True(t, c.explain(t.Context()).Healthy)
+	assert.Equal(t, "lunar", c.ran["array"].Namespace)
 }
 
 func TestAGenericEphemeralVolumeHasItsPod(t *testing.T) {

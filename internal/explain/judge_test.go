@@ -151,6 +151,13 @@ func TestAVolumeThatIsNotAttached(t *testing.T) {
 			a := &f.attachments.value[0]
 			a.Spec.NodeName, a.DeletionTimestamp, a.Status.DetachError = "node2", &metav1.Time{}, a.Status.AttachError
 		}, "attachment on node1", "detaching from node2 fails.*the fence failed"},
+		{"an attacher that cannot start", func(f *facts) {
+			f.detach()
+			status := &f.controller().Status
+			status.Conditions = nil
+			status.ContainerStatuses = append(status.ContainerStatuses,
+				corev1.ContainerStatus{Name: "attacher", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}}})
+		}, "attachment on node1", "container attacher: ErrImagePull"},
 		{"an error that only the attacher saw", func(f *facts) { f.failAttach("no free LUN") }, "attachment on node1", "no free LUN"},
 		{"a grant that Kubernetes does not know", func(f *facts) {
 			f.failAttach("cannot share it")
@@ -219,6 +226,37 @@ func TestAVolumeThatIsNotMounted(t *testing.T) {
 			f.makeForeign(corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "example.com"}})
 		}, "registration on node1", "driver example.com is not registered"},
 	})
+}
+
+func TestEventsStandInForWhatCannotBeSeen(t *testing.T) {
+	denied := errors.New("forbidden")
+	checkBroken(t, []verdictCase{
+		{"the class", func(f *facts) {
+			f.unbind()
+			f.classes.value, f.classes.err, f.arrays.value = nil, denied, nil
+			f.warn("claim-uid", 0, "ProvisioningFailed", "no space")
+		}, "volume", "no space"},
+		{"the array", func(f *facts) {
+			f.unbind()
+			f.arrays.value, f.arrays.err = nil, denied
+			f.warn("claim-uid", 0, "ProvisioningFailed", "no space")
+		}, "volume", "no space"},
+		{"the attachment", func(f *facts) {
+			f.detach()
+			f.volume.value, f.volume.err, f.attachments.err, f.arrays.value = nil, denied, denied, nil
+			f.warn("db-uid", 0, "FailedAttachVolume", `Multi-Attach error for volume "pv1"`)
+		}, "mount on node1", "Multi-Attach"},
+		{"the node", func(f *facts) {
+			f.unstage()
+			f.nodes["node1"].report = fact[*inspect.NodeReport]{err: denied}
+			f.failStage(0, refusal)
+		}, "mount on node1", "refused the login"},
+	})
+
+	started := healthy()
+	started.nodes["node1"].report = fact[*inspect.NodeReport]{err: denied}
+	started.failStage(0, refusal)
+	assert.Equal(t, Unknown, judge(started).Problem.Status)
 }
 
 func TestHealthyClaims(t *testing.T) {

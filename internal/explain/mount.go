@@ -49,6 +49,10 @@ func (f *facts) silentDriver(n *nodeFacts) Link {
 func (f *facts) mountLink(n *nodeFacts) Link {
 	seen, pods := n.report.value, podsOn(n.name, f.wantedPods())
 	if seen == nil && !f.foreign() {
+		// The pod's events take fewer rights than a look at the node does.
+		if last := f.mountFailure(n); last.message != "" && cmp.Or(f.volume.err, n.report.err) != nil {
+			return f.reported("mounting fails", last)
+		}
 		return f.unseen(n)
 	}
 	if len(f.unmounted(n)) > 0 || len(pods) == 0 {
@@ -109,7 +113,7 @@ func (f *facts) mountFailure(n *nodeFacts) failure {
 	}
 	return f.lastFailure(uids, func(event *corev1.Event) bool {
 		reasons := []string{"FailedMount", "FailedMapVolume"}
-		if f.foreign() {
+		if f.foreign() || f.attachments.err != nil {
 			reasons = append(reasons, "FailedAttachVolume")
 		}
 		return slices.Contains(reasons, event.Reason) && strings.Contains(event.Message, fmt.Sprintf("%q", f.claim.value.Spec.VolumeName))

@@ -22,17 +22,25 @@ func (f *facts) volumeLink() Link {
 		return f.foreignVolume()
 	case !f.ours():
 		if err := cmp.Or(f.volume.err, f.classes.err); err != nil {
-			return unknown(err)
+			return f.unseenVolume(err)
 		}
 		return link(Waiting, "there is none yet")
 	case f.arrays.err != nil:
-		return unknown(f.arrays.err)
-	case f.arrays.value == nil || f.provisioning() && !f.provisionerRuns():
+		return f.unseenVolume(f.arrays.err)
+	case f.arrays.value == nil || f.provisioning() && !f.controllerReady():
 		return f.noController()
 	case f.provisioning():
 		return f.newVolume()
 	}
 	return f.existingVolume()
+}
+
+// unseenVolume falls back on the claim's events, which take fewer rights than the class and the array do.
+func (f *facts) unseenVolume(err error) Link {
+	if !f.provisioning() || f.warnings.err != nil {
+		return unknown(err)
+	}
+	return f.claimFailure("provisioning fails", unknown(err))
 }
 
 func (f *facts) foreignVolume() Link {
@@ -53,7 +61,8 @@ func (f *facts) foreignVolume() Link {
 	return f.claimFailure("provisioning fails", silence)
 }
 
-func (f *facts) provisionerRuns() bool { return podReady(f.controller()) }
+// controllerReady tells that the sidecars run too. It needs a controller that has answered.
+func (f *facts) controllerReady() bool { return podReady(f.controller()) }
 
 func (f *facts) noController() Link {
 	// A volume that exists may be fine, but nothing can tell.
