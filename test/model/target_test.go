@@ -82,6 +82,7 @@ func (t *target) Locate(agent.Export) wire.Attachment {
 	return wire.Attachment{Target: "iqn.2001-04.com.example:san", Portals: t.portals}
 }
 
+func (*target) LoggedIn(string) bool          { return false }
 func (*target) Admit(string, wire.CHAP) error { return nil }
 func (*target) Health() []wire.Finding        { return nil }
 
