@@ -31,7 +31,9 @@ type Faults struct {
 	Untrusted bool
 	// SecondGatewayDown refuses every change that is relayed.
 	SecondGatewayDown bool
-	// SecondGatewayFails commits changes to clients without applying them.
+	// SecondPortalClosed does too, while that gateway's API still answers.
+	SecondPortalClosed bool
+	// SecondGatewayFails commits resizes, new target LUNs and changes to clients, and then fails on that gateway.
 	SecondGatewayFails bool
 	// MinimumGateways is the gateways' setting of that name.
 	MinimumGateways int

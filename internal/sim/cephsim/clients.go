@@ -65,7 +65,12 @@ func (c *Cluster) updateClient(r request, what string, next access) answer {
 		cl := t.clients[r.client()]
 		cl.access = next
 		if c.faults.SecondGatewayFails {
-			return say(http.StatusInternalServerError, "%s failed on %s, applied to localhost, aborted %[2]s. Client update failed", what, secondGateway)
+			return failOnSecond(http.StatusInternalServerError, what, "Client update failed")
+		}
+		for spec := range next.luns {
+			if t.missed[spec] {
+				return failOnSecond(http.StatusInternalServerError, what, "Client update failed - Non-existent images requested for "+r.client())
+			}
 		}
 		cl.applied = next
 		c.export(r.target())
@@ -125,9 +130,14 @@ func (c *Cluster) deleteClientLUN(r request, _ *target, cl *client) answer {
 	return c.updateClient(r, "client masking update", next)
 }
 
-func (c *Cluster) getClientInfo(r request, t *target, _ *client) answer {
-	if c.faults.SecondGatewayDown {
-		return c.getTargetInfo(r, t)
+func (c *Cluster) getClientInfo(r request) answer {
+	switch t := c.targets[r.PathValue("target")]; {
+	case t == nil:
+		return c.getTargetInfo(r)
+	case t.clients[r.PathValue("client")] == nil:
+		return say(http.StatusNotFound, "Client %s does not exist", r.PathValue("client"))
+	case c.outage() != "":
+		return say(http.StatusServiceUnavailable, "%s", c.outage())
 	}
 	sessions, err := c.plane.Sessions(r.target())
 	must(err)

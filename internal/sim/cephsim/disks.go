@@ -69,6 +69,9 @@ func (c *Cluster) putDisk(r request) answer {
 	}
 	return c.relay("disk create/update", func() answer {
 		c.resize(i, size)
+		if c.faults.SecondGatewayFails {
+			return failOnSecond(http.StatusInternalServerError, "disk create/update", "LUN allocation failure")
+		}
 		return say(http.StatusOK, "disk create/update successful")
 	})
 }
@@ -101,7 +104,7 @@ func (c *Cluster) createDisk(r request) answer {
 		return refuse("Size parameter is required when creating a new image")
 	case i == nil:
 		c.newImage(spec, size, []string{"layering", exclusiveLock, "object-map", "fast-diff", "deep-flatten"})
-	case !slices.Contains(i.features, exclusiveLock):
+	case !slices.Contains(i.features, exclusiveLock), mayCreate && sized && size < i.size:
 		return say(http.StatusInternalServerError, "disk create/update failed on %s. LUN allocation failure", firstGateway)
 	case mayCreate && size > i.size:
 		c.resize(i, size)

@@ -40,14 +40,14 @@ func (c *Cluster) Gateway() http.Handler {
 		"DELETE /api/disksnap/{pool}/{image}/{name}": c.withImage(c.deleteSnapshot),
 		"PUT /api/target/{target}":                   c.putTarget,
 		"PUT /api/targetauth/{target}":               c.withTarget(c.putTargetAuth),
-		"GET /api/targetinfo/{target}":               c.withTarget(c.getTargetInfo),
+		"GET /api/targetinfo/{target}":               c.getTargetInfo,
 		"PUT /api/targetlun/{target}":                c.withTarget(c.putTargetLUN),
 		"DELETE /api/targetlun/{target}":             c.withTarget(c.deleteTargetLUN),
 		"PUT /api/client/{target}/{client}":          c.withTarget(c.putClient),
 		"PUT /api/clientauth/{target}/{client}":      c.withClient(c.putClientAuth),
 		"PUT /api/clientlun/{target}/{client}":       c.withClient(c.putClientLUN),
 		"DELETE /api/clientlun/{target}/{client}":    c.withClient(c.deleteClientLUN),
-		"GET /api/clientinfo/{target}/{client}":      c.withClient(c.getClientInfo),
+		"GET /api/clientinfo/{target}/{client}":      c.getClientInfo,
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			req := request{Request: r}
@@ -82,9 +82,26 @@ func (c *Cluster) getConfig(r request) answer {
 
 // relay makes a change that needs both gateways.
 func (c *Cluster) relay(what string, change func() answer) answer {
-	if c.faults.SecondGatewayDown {
-		return say(http.StatusServiceUnavailable, "%s failed, gateway(s) unavailable:%s(iscsi Unknown, API down)", what, secondGateway)
+	if outage := c.outage(); outage != "" {
+		return say(http.StatusServiceUnavailable, "%s %s", what, outage)
 	}
 	c.letOthersRun()
 	return change()
+}
+
+// outage is empty if both gateways answer their ping.
+func (c *Cluster) outage() string {
+	const unavailable = "failed, gateway(s) unavailable:" + secondGateway
+	switch {
+	case c.faults.SecondGatewayDown:
+		return unavailable + "(iscsi Unknown, API down)"
+	case c.faults.SecondPortalClosed:
+		return unavailable + "(iscsi down, API up)"
+	}
+	return ""
+}
+
+// failOnSecond answers for a change that the first gateway has committed.
+func failOnSecond(status int, what, cause string) answer {
+	return say(status, "%s failed on %s, applied to localhost, aborted %[2]s. %s", what, secondGateway, cause)
 }

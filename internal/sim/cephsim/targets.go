@@ -41,10 +41,12 @@ type target struct {
 	clients map[string]*client
 	open    bool
 	auth    array.CHAP
+	// missed are the disks that never reached the second gateway.
+	missed map[string]bool
 }
 
 func (c *Cluster) newTarget() *target {
-	t := &target{portals: object{}, disks: luns{}, clients: map[string]*client{}}
+	t := &target{portals: object{}, disks: luns{}, clients: map[string]*client{}, missed: map[string]bool{}}
 	for i, gateway := range []string{firstGateway, secondGateway} {
 		address, _, _ := net.SplitHostPort(c.plane.Portals()[i])
 		t.portals[gateway] = object{"portal_ip_addresses": []string{address}}
@@ -87,7 +89,7 @@ func (c *Cluster) export(name string) {
 	admit := func(iqn string, chap array.CHAP, visible luns) san.Initiator {
 		initiator := san.Initiator{IQN: iqn, CHAP: chap}
 		for spec, number := range visible {
-			if _, inTarget := t.disks[spec]; inTarget {
+			if _, inTarget := t.disks[spec]; inTarget && !t.missed[spec] {
 				initiator.LUNs = append(initiator.LUNs, san.LUN{
 					Number: number, Disk: c.images[spec].data, WWID: c.disks[spec].wwid(), Vendor: "LIO-ORG", Product: "TCMU device",
 				})
@@ -145,9 +147,13 @@ func (c *Cluster) putTargetAuth(r request, t *target) answer {
 	return say(http.StatusOK, "target auth successful")
 }
 
-func (c *Cluster) getTargetInfo(r request, _ *target) answer {
-	if c.faults.SecondGatewayDown {
-		return say(http.StatusServiceUnavailable, "failed, gateway(s) unavailable:%s(iscsi Unknown, API down)", secondGateway)
+// getTargetInfo passes over a gateway whose portal is closed.
+func (c *Cluster) getTargetInfo(r request) answer {
+	switch name := r.PathValue("target"); {
+	case c.targets[name] == nil:
+		return say(http.StatusNotFound, "Target %s does not exist", name)
+	case c.faults.SecondGatewayDown:
+		return say(http.StatusServiceUnavailable, "%s", c.outage())
 	}
 	sessions, err := c.plane.Sessions(r.target())
 	must(err)
@@ -185,6 +191,10 @@ func (c *Cluster) putTargetLUN(r request, t *target) answer {
 	}
 	return c.relay("Add target LUN mapping failed -", func() answer {
 		t.disks[spec] = number
+		if c.faults.SecondGatewayFails {
+			t.missed[spec] = true
+			return failOnSecond(http.StatusBadRequest, "Add target LUN mapping failed -", "Failed to add the LUN - failed to add "+spec+" to LIO")
+		}
 		c.export(r.target())
 		return say(http.StatusOK, "Target LUN mapping updated successfully")
 	})
@@ -204,6 +214,7 @@ func (c *Cluster) deleteTargetLUN(r request, t *target) answer {
 				secondGateway, spec, holder)
 		}
 		delete(t.disks, spec)
+		delete(t.missed, spec)
 		c.export(r.target())
 		return say(http.StatusOK, "Target LUN mapping updated successfully")
 	})

@@ -184,6 +184,24 @@ func TestHealth(t *testing.T) {
 	requireFinding(t, findings, err, "DiskDegraded")
 }
 
+func TestClosedPortalIsAFinding(t *testing.T) {
+	f := newFixture(t)
+	volume := f.create("a")
+	f.attach(volume, node1, array.CHAP{})
+	f.sim.SetFaults(cephsim.Faults{SecondPortalClosed: true})
+	requireOnly(t, f.Revoke(t.Context(), volume, node1), array.ErrUnavailable, "gw2(iscsi down")
+	findings, err := f.Health(t.Context())
+	requireFinding(t, findings, err, "GatewayDown")
+}
+
+func TestResizeThatMissedAGatewaySaysHowToMendIt(t *testing.T) {
+	f := newFixture(t)
+	volume := f.create("a")
+	f.sim.SetFaults(cephsim.Faults{SecondGatewayFails: true})
+	_, err := f.Expand(t.Context(), volume, 2*size)
+	requireOnly(t, err, array.ErrUnavailable, "restart rbd-target-api")
+}
+
 func TestNameAloneIsNotOwnership(t *testing.T) {
 	f := newFixture(t)
 	volume, err := f.Get(t.Context(), f.makeDisk(cephsim.Pool+"/"+name("lookalike"), size, ""))

@@ -24,6 +24,7 @@ var (
 	errAnswered = errors.New("the gateway answered")
 
 	errGatewayDown  = phrase("gateway(s) unavailable")
+	errPartlyMade   = phrase(", applied to ")
 	errNoPool       = phrase("pool name is invalid")
 	errBadSize      = phrase("Size is invalid")
 	errLargeEnough  = phrase("must be larger")
@@ -46,7 +47,7 @@ func (a answer) Is(target error) bool {
 	return target == errAnswered || ok && strings.Contains(string(a), string(p))
 }
 
-// refusals are the answers that mean that nothing changed. Any other leaves the outcome unknown.
+// refusals are the answers whose outcome is known, and the first that matches counts.
 var refusals = []struct {
 	phrase phrase
 	kind   error
@@ -61,6 +62,7 @@ var refusals = []struct {
 	{"Image has snapshots", array.ErrHasDependents, ": delete them first"},
 	{"Unable to delete the underlying", array.ErrInUse, ": see with `rbd status` who has it open"},
 	{errGatewayDown, array.ErrUnavailable, ": start it, or remove it from the target by force"},
+	{errPartlyMade, array.ErrUnavailable, ": if this was a resize or keeps failing, restart rbd-target-api on the gateway that failed"},
 }
 
 func decodeGatewayError(status int, body []byte) error {

@@ -67,14 +67,13 @@ func (b *backend) grant(ctx context.Context, t target, disk spec, iqn string, ch
 			return config{}, err
 		}
 	}
-	form := url.Values{"disk": {string(disk)}}
 	if !t.Disks.has(disk) {
-		if err := b.gateway.send(ctx, http.MethodPut, form, "targetlun", b.target); err != nil {
+		if err := b.gateway.joinTarget(ctx, b.target, disk, url.Values{}); err != nil {
 			return config{}, err
 		}
 	}
 	if !cl.LUNs.has(disk) {
-		if err := b.gateway.send(ctx, http.MethodPut, form, "clientlun", b.target, iqn); err != nil {
+		if err := b.gateway.send(ctx, http.MethodPut, url.Values{"disk": {string(disk)}}, "clientlun", b.target, iqn); err != nil {
 			return config{}, err
 		}
 	}

@@ -140,6 +140,19 @@ func TestRepeatMendsAChangeThatMissedAGateway(t *testing.T) {
 	assert.NoError(t, write(f.attach(moved, node1, chap), "granted on both"))
 }
 
+func TestDiskThatMissedAGatewayBlocksNoFence(t *testing.T) {
+	f := newFixture(t)
+	held, volume := f.create("held"), f.create("a")
+	f.attach(held, node1, array.CHAP{})
+	f.sim.SetFaults(cephsim.Faults{SecondGatewayFails: true})
+	_, err := f.Grant(t.Context(), volume, exclusive(node1, array.CHAP{}))
+	requireOnly(t, err, array.ErrUnavailable, "Failed to add the LUN")
+
+	f.sim.SetFaults(cephsim.Faults{})
+	assert.NoError(t, write(f.attach(volume, node1, array.CHAP{}), "on both gateways"))
+	assert.NoError(t, f.Revoke(t.Context(), held, node1))
+}
+
 func TestDeadGatewayFailsTheFence(t *testing.T) {
 	f := newFixture(t)
 	volume := f.create("a")

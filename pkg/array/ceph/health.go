@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/lunar-csi/lunar/pkg/array"
@@ -39,8 +41,7 @@ func (b *backend) Health(ctx context.Context) (findings []array.Finding, err err
 	if err != nil {
 		return append(findings, array.Finding{Severity: array.Inaccessible, Reason: "TargetUnusable", Message: err.Error()}), nil
 	}
-	// This call goes to each of the target's gateways.
-	if err = b.gateway.get(ctx, nil, "targetinfo", b.target); !errors.Is(err, errGatewayDown) {
+	if err = b.gateway.reachAll(ctx, b.target, t); !errors.Is(err, errGatewayDown) {
 		return findings, err
 	}
 	down := array.Finding{Severity: array.Degraded, Reason: "GatewayDown", Message: "no volume can be attached or detached: " + err.Error()}
@@ -48,6 +49,15 @@ func (b *backend) Health(ctx context.Context) (findings []array.Finding, err err
 		down.Severity = array.Inaccessible
 	}
 	return append(findings, down), nil
+}
+
+// reachAll makes a call that goes to each of the target's gateways. It prefers clientinfo, since targetinfo
+// passes over a gateway whose portal is closed, though that one blocks every change.
+func (g *gateway) reachAll(ctx context.Context, name string, t target) error {
+	if len(t.Clients) == 0 {
+		return g.get(ctx, nil, "targetinfo", name)
+	}
+	return g.get(ctx, nil, "clientinfo", name, slices.Sorted(maps.Keys(t.Clients))[0])
 }
 
 func (b *backend) VolumeHealth(ctx context.Context, handle string) ([]array.Finding, error) {

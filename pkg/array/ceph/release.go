@@ -82,11 +82,11 @@ func (b *backend) restore(ctx context.Context, was former) error {
 func (b *backend) restoreAccess(ctx context.Context, t target, was former) error {
 	disk := was.Image
 	if !t.Disks.has(disk) {
-		form := url.Values{"disk": {string(disk)}}
+		form := url.Values{}
 		if !slices.Contains(slices.Collect(maps.Values(t.Disks)), lun{was.LUN}) {
 			form.Set("lun_id", strconv.Itoa(was.LUN))
 		}
-		if err := b.gateway.send(ctx, http.MethodPut, form, "targetlun", was.Target); err != nil {
+		if err := b.gateway.joinTarget(ctx, was.Target, disk, form); err != nil {
 			return err
 		}
 	}

@@ -164,6 +164,17 @@ func checkUnheld(c config, disk spec) error {
 	return nil
 }
 
+// joinTarget undoes a change that missed a gateway. No later call would give that one the disk, and it would
+// refuse every change to a client that has the disk, fences included.
+func (g *gateway) joinTarget(ctx context.Context, target string, disk spec, form url.Values) error {
+	form.Set("disk", string(disk))
+	err := g.send(ctx, http.MethodPut, form, "targetlun", target)
+	if errors.Is(err, errPartlyMade) {
+		return unfinished(errors.Join(err, g.leaveTarget(ctx, target, disk)))
+	}
+	return err
+}
+
 func (g *gateway) leaveTarget(ctx context.Context, target string, disk spec) error {
 	return g.send(ctx, http.MethodDelete, url.Values{"disk": {string(disk)}}, "targetlun", target)
 }
