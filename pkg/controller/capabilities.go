@@ -27,7 +27,6 @@ func (s *Service) ControllerGetCapabilities(context.Context, *csi.ControllerGetC
 	offer(true,
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
 		csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME,
-		csi.ControllerServiceCapability_RPC_PUBLISH_READONLY,
 		csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
 		csi.ControllerServiceCapability_RPC_GET_VOLUME,
 		csi.ControllerServiceCapability_RPC_LIST_VOLUMES,
@@ -41,6 +40,8 @@ func (s *Service) ControllerGetCapabilities(context.Context, *csi.ControllerGetC
 	offer(slices.ContainsFunc(arrays, is[array.Expander]), csi.ControllerServiceCapability_RPC_EXPAND_VOLUME)
 	offer(slices.ContainsFunc(arrays, is[array.Modifier]), csi.ControllerServiceCapability_RPC_MODIFY_VOLUME)
 	offer(slices.ContainsFunc(arrays, is[array.CapacityReporter]), csi.ControllerServiceCapability_RPC_GET_CAPACITY)
+	// An array without labels forgets the flag, so a repeat that changes it could not be refused.
+	offer(slices.ContainsFunc(arrays, func(a *fleet.Array) bool { return !lacksLabels(a) }), csi.ControllerServiceCapability_RPC_PUBLISH_READONLY)
 	// One array with inexact node IDs would make the attacher publish its volumes again every minute.
 	offer(!slices.ContainsFunc(arrays, lacksLabels), csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES)
 	return response, nil

@@ -42,11 +42,13 @@ func TestConformanceWithoutDashboard(t *testing.T) {
 
 func TestSanity(t *testing.T) {
 	full, plain := newFixture(t), newFixture(t)
-	lacks := []string{"LIST_VOLUMES_PUBLISHED_NODES", "MODIFY_VOLUME", "GROUP_CONTROLLER_SERVICE", "CREATE_DELETE_GET_VOLUME_GROUP_SNAPSHOT"}
+	lacks := []string{
+		"PUBLISH_READONLY", "LIST_VOLUMES_PUBLISHED_NODES", "MODIFY_VOLUME", "GROUP_CONTROLLER_SERVICE", "CREATE_DELETE_GET_VOLUME_GROUP_SNAPSHOT",
+	}
 	sanity.RunOnSimulators(t,
-		sanity.Simulator{Name: "dashboard", New: ceph.New, Settings: full.settings(), Plane: full.plane, Lacks: lacks, Passing: 1},
+		sanity.Simulator{Name: "dashboard", New: ceph.New, Settings: full.settings(), Plane: full.plane, Lacks: lacks, Passing: 85},
 		sanity.Simulator{
-			Name: "gateway", New: ceph.New, Settings: plain.gatewaySettings(), Plane: plain.plane, Passing: 1,
+			Name: "gateway", New: ceph.New, Settings: plain.gatewaySettings(), Plane: plain.plane, Passing: 62,
 			Lacks: append([]string{"CREATE_DELETE_SNAPSHOT", "GET_SNAPSHOT", "LIST_SNAPSHOTS", "CLONE_VOLUME", "GET_CAPACITY"}, lacks...),
 		},
 	)
