@@ -48,7 +48,11 @@ func Named(ctx context.Context, a *fleet.Array, name string, o Options) Result {
 	if v.Labels.Usage == "" && o.LUKSSecret != nil {
 		return o.take(ctx, v, csiargs.Usage{Encrypted: true})
 	}
-	return o.take(ctx, v, csiargs.Usage{})
+	result := o.take(ctx, v, csiargs.Usage{})
+	if usage, _ := csiargs.ParseUsage(v.Labels.Usage); result.Err == nil && o.LUKSSecret != nil && !usage.Encrypted {
+		result.Notes = append(result.Notes, fmt.Sprintf("%s: its labels say that it is not encrypted, so --luks-secret is not used", v))
+	}
+	return result
 }
 
 // All rebuilds the objects of every volume that the arrays hold for the cluster.
@@ -57,7 +61,9 @@ func All(ctx context.Context, arrays []*fleet.Array, o Options, each func(Result
 	for _, a := range arrays {
 		owned, err := list(ctx, a)
 		if err != nil {
-			each(Result{Err: fmt.Errorf("list the volumes of array %s: %w", a.Name, err)})
+			// It may hold the right volume of a claim for which another array has a stale one.
+			each(Result{Err: fmt.Errorf("list the volumes of array %s: %w; mend that, or import from another alone with --array", a.Name, err)})
+			return
 		}
 		volumes = append(volumes, owned...)
 	}

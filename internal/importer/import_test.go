@@ -230,3 +230,34 @@ func TestAnyVolumeGetsAValidNameOfItsOwn(t *testing.T) {
 		require.NotEqual(t, v.NewName(), twin.NewName())
 	})
 }
+
+func TestNothingIsRebuiltWhileAnArrayIsSilent(t *testing.T) {
+	stale, silent := newFixture(t), newFixture(t)
+	handle := stale.add("data", array.Labels{Cluster: "prod", ClaimNamespace: "shop", ClaimName: "db"}, oldHost)
+	silent.mock.OnRequest(func(*http.Request) agenttest.Fault { return agenttest.Fault{Fail: array.ErrDenied} })
+	var results []Result
+	o := Options{Cluster: "prod", Consent: Consent{RevokeIdle: true}}
+	All(t.Context(), []*fleet.Array{stale.array, silent.array}, o, func(r Result) { results = append(results, r) })
+	require.Len(t, results, 1)
+	assert.ErrorContains(t, results[0].Err, "--array")
+	assert.Len(t, stale.get(handle).Grants, 1)
+}
+
+type advising struct{ *client.Client }
+
+func (advising) Locate(context.Context, string) (array.Candidate, error) {
+	return array.Candidate{}, array.Errorf(array.ErrNotFound, "attach it first")
+}
+
+func TestAnArraysAdviceOnAMissingVolumeIsPassedOn(t *testing.T) {
+	f := newFixture(t)
+	f.array.Backend = advising{f.mock.Connect(t, "prod")}
+	assert.Regexp(t, `no volume named "data": .*attach it first`, Named(t.Context(), f.array, "data", Options{Cluster: "prod"}).Err)
+}
+
+func TestAnUnusedPassphraseIsSaid(t *testing.T) {
+	f := newFixture(t)
+	f.add("data", array.Labels{Cluster: "prod", Usage: "v1;access=RWO"})
+	result := Named(t.Context(), f.array, "data", Options{Cluster: "prod", LUKSSecret: secret})
+	assert.Contains(t, strings.Join(result.Notes, " "), "--luks-secret is not used")
+}

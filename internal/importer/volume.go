@@ -49,6 +49,7 @@ func Backend(ctx context.Context, a *fleet.Array) (array.Importer, error) {
 // a silent one could hold a second.
 func Locate(ctx context.Context, arrays []*fleet.Array, names ...string) (Volume, error) {
 	var found []Volume
+	var advice string
 	for _, a := range arrays {
 		backend, err := Backend(ctx, a)
 		if err != nil {
@@ -57,6 +58,10 @@ func Locate(ctx context.Context, arrays []*fleet.Array, names ...string) (Volume
 		for _, name := range names {
 			switch candidate, err := backend.Locate(ctx, name); {
 			case errors.Is(err, array.ErrNotFound):
+				// An array may tell how to make the volume show.
+				if len(names) == 1 {
+					advice = ": " + err.Error()
+				}
 			case err != nil:
 				return Volume{}, fmt.Errorf("look for %q on array %s: %w", name, a.Name, err)
 			case !slices.ContainsFunc(found, func(v Volume) bool { return v.Array == a && v.Handle == candidate.Handle }):
@@ -66,7 +71,7 @@ func Locate(ctx context.Context, arrays []*fleet.Array, names ...string) (Volume
 	}
 	switch len(found) {
 	case 0:
-		return Volume{}, fmt.Errorf("array %s has no volume named %s", fleet.Names(arrays), strings.Join(quoted(names), " or "))
+		return Volume{}, fmt.Errorf("array %s has no volume named %s%s", fleet.Names(arrays), strings.Join(quoted(names), " or "), advice)
 	case 1:
 		return found[0], nil
 	}
