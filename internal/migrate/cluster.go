@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -64,6 +65,21 @@ func (in *Inventory) volume(name string) *corev1.PersistentVolume {
 	return nil
 }
 
+func (in *Inventory) hasClaim(ref *corev1.ObjectReference) bool {
+	return slices.ContainsFunc(in.claims, func(c corev1.PersistentVolumeClaim) bool { return c.Namespace == ref.Namespace && c.Name == ref.Name })
+}
+
+// lacks tells a journal's item that was made from other saved YAML than this.
+func (in *Inventory) lacks(e *entry) bool {
+	if e.Volume != nil {
+		return in.volume(e.Volume.Old.Name) == nil
+	}
+	old := e.Class.Old
+	return !slices.ContainsFunc(in.classes, func(c storagev1.StorageClass) bool {
+		return c.Name == old.Name && c.Provisioner == old.Provisioner && maps.Equal(c.Parameters, old.Parameters)
+	})
+}
+
 // claimOf returns the claim that is bound to a volume or, as manifests have it, is meant to be. It may be nil.
 func (in *Inventory) claimOf(pv *corev1.PersistentVolume) *corev1.PersistentVolumeClaim {
 	ref := pv.Spec.ClaimRef
@@ -74,6 +90,7 @@ func (in *Inventory) claimOf(pv *corev1.PersistentVolume) *corev1.PersistentVolu
 			return claim
 		case ref == nil || ref.Namespace != claim.Namespace || ref.Name != claim.Name:
 		case ref.UID != "" && claim.UID != "" && ref.UID != claim.UID:
+		case claim.UID == "" && claim.Spec.VolumeName == "" && outlivedClaim(pv):
 		case claim.Spec.VolumeName == "" || claim.Spec.VolumeName == pv.Name:
 			return claim
 		}

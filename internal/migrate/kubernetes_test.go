@@ -63,8 +63,12 @@ func (k *kubernetes) write(action kubetesting.Action) (runtime.Object, error) {
 		return o, k.create(resource, o)
 	case kubetesting.UpdateActionImpl:
 		o := action.Object.(object)
-		if _, err := k.current(resource, o.GetNamespace(), o.GetName(), o.GetResourceVersion()); err != nil {
+		was, err := k.current(resource, o.GetNamespace(), o.GetName(), o.GetResourceVersion())
+		if err != nil {
 			return nil, err
+		}
+		if key := corev1.BetaStorageClassAnnotation; resource == claimResource && was.GetAnnotations()[key] != o.GetAnnotations()[key] {
+			return nil, apierrors.NewBadRequest(key + " is immutable")
 		}
 		k.store(resource, o)
 		return o, nil

@@ -70,6 +70,10 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	if err := r.journal.checkCluster(r.inventory.clusterUID); err != nil {
 		return Report{}, err
 	}
+	if o.Saved != nil {
+		// What other files brought may be for another cluster, so it is neither printed nor rolled back.
+		r.journal.entries = slices.DeleteFunc(r.journal.entries, o.Saved.lacks)
+	}
 	plan := r.plan
 	if o.Rollback {
 		plan = r.planRollback

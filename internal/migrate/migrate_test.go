@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -10,8 +11,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	kubetesting "k8s.io/client-go/testing"
 
 	"github.com/lunar-csi/lunar/internal/version"
 	"github.com/lunar-csi/lunar/pkg/array"
@@ -307,4 +311,51 @@ func TestAClassWaitsForItsLastVolume(t *testing.T) {
 	}
 	_, err := w.try(func(o *Options) { o.Only = []string{"shop/typo"} })
 	assert.ErrorContains(t, err, `"shop/typo" is no claim`)
+}
+
+func TestARemadeClaimIsNotGivenTheClassAnnotation(t *testing.T) {
+	w := newDoryWorld(t, func(in *Inventory) { in.claims[0].Annotations[corev1.BetaStorageClassAnnotation] = "sql" })
+	w.remakeClaims()
+	w.succeed(apply)
+	assert.Equal(t, map[string]string{"meta.helm.sh/release-name": "db"}, w.claim().Annotations)
+}
+
+func TestAClaimThatIsForbidden(t *testing.T) {
+	w := newDoryWorld(t)
+	causes := []string{"a webhook denies it", "exceeded quota: storage", "exceeded quota: storage"}
+	w.PrependReactor("create", claimResource.Resource, func(kubetesting.Action) (bool, runtime.Object, error) {
+		if len(causes) == 0 {
+			return false, nil, nil
+		}
+		cause := errors.New(causes[0])
+		causes = causes[1:]
+		return true, nil, apierrors.NewForbidden(claimResource.GroupResource(), "data-db-0", cause)
+	})
+	assert.Contains(t, w.run(apply).Items[0].Reason, "a webhook denies it; the data is safe in nimble.")
+	w.succeed(apply)
+	assert.Equal(t, corev1.ClaimBound, w.claim().Status.Phase)
+}
+
+func TestAnotherVolumeUnderTheOldNameIsLeftAlone(t *testing.T) {
+	other := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "sql-7c1e"}}
+	other.Spec.NFS = &corev1.NFSVolumeSource{Server: "nas", Path: "/sql"}
+	other.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "shop", Name: "files"}
+	refused := func(w *world, change func(*Options)) {
+		before := w.state()
+		items := w.run(change, func(o *Options) { o.Only = []string{other.Name} }).Items
+		assert.Contains(t, items[0].Reason, "is not the volume that the journal has")
+		assert.Equal(t, before, w.state())
+	}
+
+	unfinished := newDoryWorld(t)
+	require.True(t, unfinished.kill(3, apply))
+	require.NoError(t, unfinished.Tracker().Update(volumeResource, other, ""))
+	refused(unfinished, apply)
+	refused(unfinished, rollBack)
+
+	finished := newDoryWorld(t)
+	finished.succeed(apply)
+	finished.add("persistentvolumes", other)
+	finished.succeed(apply)
+	refused(finished, rollBack)
 }

@@ -2,11 +2,13 @@ package migrate
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lunar-csi/lunar/internal/version"
@@ -57,7 +59,10 @@ func rebound(old *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) *co
 
 // inherit gives a claim that something else has made anew what its predecessor had.
 func inherit(claim, predecessor *corev1.PersistentVolumeClaim) {
-	claim.Labels, claim.Annotations = merged(predecessor.Labels, claim.Labels), merged(predecessor.Annotations, claim.Annotations)
+	annotations := maps.Clone(predecessor.Annotations)
+	// The API server refuses an update that adds this one.
+	delete(annotations, corev1.BetaStorageClassAnnotation)
+	claim.Labels, claim.Annotations = merged(predecessor.Labels, claim.Labels), merged(annotations, claim.Annotations)
 	if len(claim.OwnerReferences) == 0 {
 		claim.OwnerReferences = predecessor.OwnerReferences
 	}
@@ -80,4 +85,23 @@ func nameOf(claim *corev1.PersistentVolumeClaim) string { return claim.Namespace
 // isReleased tells a volume whose claim is gone, given that it has none.
 func isReleased(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID != ""
+}
+
+// outlivedClaim goes by the phase, for saved YAML that has no claim or no UID to compare.
+func outlivedClaim(pv *corev1.PersistentVolume) bool {
+	return pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed
+}
+
+// checkSameVolume refuses a PersistentVolume that has only its name in common with the journal's. It may be nil.
+func checkSameVolume(pv, journalled *corev1.PersistentVolume) error {
+	if pv == nil {
+		return nil
+	}
+	now, then := pv.Spec.PersistentVolumeSource, journalled.Spec.PersistentVolumeSource
+	if equality.Semantic.DeepEqual(now, then) ||
+		now.CSI != nil && then.CSI != nil && now.CSI.Driver == then.CSI.Driver && now.CSI.VolumeHandle == then.CSI.VolumeHandle {
+		return nil
+	}
+	return fmt.Errorf("PersistentVolume %s is not the volume that the journal has under that name: "+
+		"use another --journal for it, or set it to Retain and delete it", pv.Name)
 }

@@ -20,6 +20,12 @@ import (
 // plan lists the volumes and then the classes, both those in the journal and those yet to begin.
 func (r *run) plan(ctx context.Context) ([]*task, error) {
 	tasks := r.journalled(kindVolume)
+	for _, t := range tasks {
+		// In a cluster, a finished migration has no more use for the old name.
+		if err := checkSameVolume(r.inventory.volume(t.Name), t.entry.Volume.Old); err != nil && (t.Status != Migrated || r.Cluster == nil) {
+			t.refuse(err)
+		}
+	}
 	// fresh are the volumes yet to begin, and twins those that lead to the same place on an array.
 	fresh, twins := map[*task]*source.Volume{}, map[string][]string{}
 	for i := range r.inventory.volumes {
@@ -32,8 +38,8 @@ func (r *run) plan(ctx context.Context) ([]*task, error) {
 		twins[placeOf(old)] = append(twins[placeOf(old)], pv.Name)
 		if known := named(tasks, pv.Name); known != nil {
 			if known.Status == Migrated && r.Cluster != nil {
-				known.refuse(fmt.Errorf("it was migrated, and PersistentVolume %s is back: remove that from your manifests, "+
-					"and delete it with the Retain policy", pv.Name))
+				known.refuse(cmp.Or(checkSameVolume(pv, known.entry.Volume.Old), fmt.Errorf("it was migrated, and PersistentVolume %s is back: "+
+					"remove that from your manifests, and delete it with the Retain policy", pv.Name)))
 			}
 			continue
 		}
@@ -64,6 +70,9 @@ func (r *run) plan(ctx context.Context) ([]*task, error) {
 		}
 	}
 	refuseTwins(tasks)
+	if r.Cluster == nil {
+		refuseRivals(tasks)
+	}
 	return append(tasks, r.planClasses(tasks)...), ctx.Err()
 }
 
@@ -110,6 +119,24 @@ func refuseTwins(tasks []*task) {
 	for _, t := range tasks {
 		if t.Status == Ready && len(twins[t.NewVolume.Name]) > 1 {
 			t.refuse(sharedVolume(twins[t.NewVolume.Name]...))
+		}
+	}
+}
+
+// refuseRivals catches saved YAML that no longer tells which volume a claim had. Kubernetes would bind either.
+func refuseRivals(tasks []*task) {
+	rivals := map[corev1.ObjectReference][]string{}
+	for _, t := range tasks {
+		if pv := t.NewVolume; pv != nil && pv.Spec.ClaimRef != nil && !isReleased(pv) {
+			rivals[*pv.Spec.ClaimRef] = append(rivals[*pv.Spec.ClaimRef], t.Name)
+		}
+	}
+	for ref, names := range rivals {
+		for _, name := range names {
+			if t := named(tasks, name); len(names) > 1 && t.Status == Ready {
+				t.refuse(fmt.Errorf("PersistentVolumes %s are all for claim %s/%s: keep only the right one in the saved YAML",
+					strings.Join(names, " and "), ref.Namespace, ref.Name))
+			}
 		}
 	}
 }

@@ -74,6 +74,7 @@ func TestRefusals(t *testing.T) {
 		"no volume with the ID":                           {objects: hpe(strings.Repeat("0", 42), nil)},
 		"PersistentVolumes sql-7c1e and twin are one":     {objects: twin(func(*Inventory) {})},
 		"sql-7c1e and twin are one volume on the array: ": {objects: twin(hpe(doryName, nil))},
+		`volumeMode is "block"`:                           {objects: func(in *Inventory) { in.volumes[0].Spec.VolumeMode = new(corev1.PersistentVolumeMode("block")) }},
 		"ReadWriteMany filesystem":                        {objects: func(in *Inventory) { in.volumes[0].Spec.AccessModes[0] = corev1.ReadWriteMany }},
 		"finalizer example.com/backup holds the claim":    {objects: func(in *Inventory) { in.claims[0].Finalizers = []string{"example.com/backup"} }},
 		"finalizer example.com/backup holds the Persist":  {objects: func(in *Inventory) { in.volumes[0].Finalizers = []string{"example.com/backup"} }},
@@ -146,4 +147,22 @@ func TestEveryArrayOfTheTypeMustAnswer(t *testing.T) {
 
 	w.arrays["nimble"].mock.OnRequest(func(*http.Request) agenttest.Fault { return agenttest.Fault{Fail: array.ErrDenied} })
 	assert.Contains(t, w.run().Items[0].Reason, "on array nimble:")
+}
+
+func TestDorysFSTypeNeverReachedTheVolume(t *testing.T) {
+	w := newDoryWorld(t, func(in *Inventory) { in.volumes[0].Spec.FlexVolume.FSType = "ext4" })
+	assert.Empty(t, w.succeed().Items[0].NewVolume.Spec.CSI.FSType)
+}
+
+func TestAClassStaysWithVolumesThatArePassedOver(t *testing.T) {
+	const driver = "org.democratic-csi.iscsi"
+	w := newDoryWorld(t, func(in *Inventory) {
+		in.classes[0].Provisioner = driver
+		in.volumes[0].Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{
+			CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeAttributes: map[string]string{"provisioner_driver": "zfs-generic-iscsi"}},
+		}
+	})
+	report := w.succeed(apply)
+	assert.Empty(t, report.Items)
+	assert.Equal(t, []string{driver}, report.PassedOver)
 }

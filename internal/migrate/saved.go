@@ -30,6 +30,8 @@ const (
 // YAML refuses a tab even on a line that says nothing.
 var blankLine = regexp.MustCompile(`(?m)^[ \t]+$`)
 
+var notInKind = regexp.MustCompile(`[^A-Za-z0-9]`)
+
 // ReadSaved reads objects as kubectl prints them or people write them, and passes over other kinds.
 func ReadSaved(paths ...string) (*Inventory, error) {
 	r := &savedReader{seen: map[string]any{}}
@@ -129,6 +131,8 @@ func (r *savedReader) readObject(document json.RawMessage, impliedKind string, d
 		return add(r, &r.claims, kindClaim, document)
 	case strings.EqualFold(kind, kindClass):
 		return add(r, &r.classes, kindClass, document)
+	case notInKind.MatchString(kind):
+		return fmt.Errorf("its kind is %.64q, and a kind has only ASCII letters and digits", kind)
 	default:
 		for i, item := range head.Items {
 			if err := r.readObject(item, strings.TrimSuffix(kind, "List"), depth+1); err != nil {

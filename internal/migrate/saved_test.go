@@ -78,6 +78,7 @@ func TestBadSavedYAML(t *testing.T) {
 		"put it in quotes":                          strings.Replace(asYAML[0], `encryption: "true"`, "encryption: true", 1),
 		"quantities must match":                     strings.Replace(asYAML[1], "10G", "ten", 1),
 		"line 1 is a Markdown code fence":           "```yaml\n" + asYAML[0],
+		`its kind is "StorageClass."`:               strings.Replace(asYAML[0], "StorageClass", "StorageClass.", 1),
 		"has no metadata.name":                      "kind: PersistentVolume",
 		"data-db-0 has no metadata.namespace":       strings.Replace(asYAML[2], "  namespace: shop\n", "", 1),
 		"StorageClass sql appears twice":            asYAML[0] + "---\n" + strings.Replace(asYAML[0], "SQL Server", "other", 1),
@@ -118,4 +119,56 @@ func TestSavedYAMLChangesOnlyTheArray(t *testing.T) {
 	assert.ErrorContains(t, err, "was made from saved YAML")
 	w.succeed(rollBack)
 	assert.Empty(t, w.onArray().Labels)
+}
+
+// newSavedWorld has no cluster. Its file holds the claim's volume, and a stale one that an earlier claim of that name had.
+func newSavedWorld(t *testing.T) (w *world, right, stale *corev1.PersistentVolume) {
+	w = newWorld(t, "nimble")
+	w.arrays["nimble"].add(doryName)
+	w.arrays["nimble"].add("a-stale")
+	saved, err := ReadSaved("testdata/dory.yaml")
+	require.NoError(t, err)
+	saved.volumes[0].Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	saved.volumes = append(saved.volumes, *saved.volumes[0].DeepCopy())
+	right, stale = &saved.volumes[0], &saved.volumes[1]
+	stale.Name, stale.Spec.FlexVolume.Options, stale.Spec.ClaimRef.UID, stale.Status.Phase = "a-stale", nil, "earlier", corev1.VolumeReleased
+	w.options.Cluster, w.options.Saved = nil, saved
+	return w, right, stale
+}
+
+func TestAStaleVolumeNeverGetsTheClaim(t *testing.T) {
+	for name, edit := range map[string]func(*Inventory){
+		"claim from a manifest": func(in *Inventory) { in.claims[0].UID, in.claims[0].Spec.VolumeName = "", "" },
+		"failed reclaim":        func(in *Inventory) { in.claims, in.volumes[1].Status.Phase = nil, corev1.VolumeFailed },
+		"no status":             func(in *Inventory) { in.volumes[0].Status.Phase, in.volumes[1].Status.Phase = "", "" },
+	} {
+		w, _, stale := newSavedWorld(t)
+		edit(w.options.Saved)
+		for _, item := range w.succeed().Items[:2] {
+			assert.Equal(t, item.Name == stale.Name, isReleased(item.NewVolume), name)
+		}
+	}
+
+	w, right, stale := newSavedWorld(t)
+	w.options.Saved.claims, right.Status.Phase, stale.Status.Phase = nil, "", ""
+	for _, item := range w.run(apply).Items[:2] {
+		assert.Contains(t, item.Reason, "a-stale and sql-7c1e are all for claim shop/data-db-0")
+	}
+	assert.Empty(t, w.onArray().Labels)
+}
+
+func TestOneFilesRunLeavesAnothersVolumes(t *testing.T) {
+	w, right, stale := newSavedWorld(t)
+	w.succeed(apply)
+	w.options.Saved = &Inventory{volumes: []corev1.PersistentVolume{*stale}}
+	assert.Len(t, w.succeed(apply).Objects(), 1)
+	w.succeed(rollBack)
+	assert.Equal(t, "prod", w.onArray().Labels.Cluster)
+
+	w.options.Saved.volumes[0].Name = right.Name
+	for _, change := range []func(*Options){apply, rollBack} {
+		report := w.run(change)
+		assert.Contains(t, report.Items[0].Reason, "is not the volume that the journal has")
+		assert.Empty(t, report.Objects())
+	}
 }

@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -194,8 +195,7 @@ func (s *swap) reclaim(ctx context.Context) error {
 		case err != nil:
 			return err
 		case live == nil:
-			_, err = s.claims().Create(ctx, want, metav1.CreateOptions{})
-			return err
+			return s.createClaim(ctx, want)
 		case live.Spec.VolumeName != "" && live.Spec.VolumeName != s.to.Name:
 			return fmt.Errorf("something else has made the claim again, for volume %s: stop that, and delete the claim; "+
 				"the data is safe in %s", live.Spec.VolumeName, s.to.Name)
@@ -205,6 +205,23 @@ func (s *swap) reclaim(ctx context.Context) error {
 		_, err = s.claims().Update(ctx, live, metav1.UpdateOptions{})
 		return err
 	})
+}
+
+// createClaim waits for a ResourceQuota, which counts the deleted claim until its controller has caught up.
+func (s *swap) createClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	var overQuota error
+	err := wait.Until(ctx, func() (bool, error) {
+		_, err := s.claims().Create(ctx, claim, metav1.CreateOptions{})
+		if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota") {
+			overQuota = err
+			return false, nil
+		}
+		return err == nil, err
+	})
+	if err == nil || apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	return fmt.Errorf("%w; the data is safe in %s, which waits for the claim", cmp.Or(overQuota, err), s.to.Name)
 }
 
 func (s *swap) awaitBound(ctx context.Context) error {
@@ -234,7 +251,10 @@ func (s *swap) removeVolume(ctx context.Context, name string) error {
 		var ready *corev1.PersistentVolume
 		found, err := s.updateVolume(ctx, name, func(pv *corev1.PersistentVolume) error {
 			claim, err := s.boundClaim(ctx, pv)
-			if claim != nil {
+			switch {
+			case claim != nil && s.entry.Rollback:
+				return fmt.Errorf("claim %s has bound it meanwhile: see that it has the Retain policy, and delete that claim", nameOf(claim))
+			case claim != nil:
 				return fmt.Errorf("claim %s has bound it meanwhile: roll back, and begin again", nameOf(claim))
 			}
 			pv.Finalizers = slices.DeleteFunc(pv.Finalizers, driverFinalizer.MatchString)

@@ -24,7 +24,11 @@ const (
 func (r *run) specFor(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim, old *source.Volume) (importer.Spec, error) {
 	s := importer.Spec{CHAPSecret: r.CHAPSecret}
 	s.FormatIfBlank = r.FormatIfBlank
-	s.Block = pv.Spec.VolumeMode != nil && *pv.Spec.VolumeMode == corev1.PersistentVolumeBlock
+	if mode := pv.Spec.VolumeMode; mode != nil && *mode != corev1.PersistentVolumeFilesystem {
+		if s.Block = *mode == corev1.PersistentVolumeBlock; !s.Block {
+			return s, fmt.Errorf("its volumeMode is %.32q: want Filesystem or Block", *mode)
+		}
+	}
 	switch {
 	case s.Block:
 	case s.FormatIfBlank:
@@ -46,7 +50,7 @@ func (r *run) specFor(pv *corev1.PersistentVolume, claim *corev1.PersistentVolum
 	case ref != nil:
 		s.Claim = importer.ClaimRef(ref.Namespace, ref.Name)
 		// The UID keeps a released volume from a new claim of the old name. Saved YAML may merely lack the claim.
-		if r.Cluster != nil || pv.Status.Phase == corev1.VolumeReleased {
+		if r.Cluster != nil || outlivedClaim(pv) || r.inventory.hasClaim(ref) {
 			s.Claim.UID = ref.UID
 		}
 	}

@@ -19,7 +19,8 @@ var ociFlex = &Source{
 }
 
 func ociFlexVolume(pv *corev1.PersistentVolume, _ *corev1.PersistentVolumeClaim) *Volume {
-	if flexOf(pv, ociFlexDriver) == nil {
+	flex := flexOf(pv, ociFlexDriver)
+	if flex == nil {
 		return nil
 	}
 	// The driver attaches by the PersistentVolume's name, which in old ones is only the OCID's last part.
@@ -27,7 +28,7 @@ func ociFlexVolume(pv *corev1.PersistentVolume, _ *corev1.PersistentVolumeClaim)
 	if noted := pv.Annotations["ociVolumeID"]; strings.HasSuffix(noted, "."+pv.Name) {
 		ocid = noted
 	}
-	v := &Volume{Names: []string{ocid}, DefaultFSType: csiargs.Ext4}
+	v := &Volume{Names: []string{ocid}, FSType: flex.FSType, DefaultFSType: csiargs.Ext4}
 	if !strings.HasPrefix(ocid, "ocid1.") {
 		v.Err = errors.New("its name is only the end of an OCID: annotate it with ociVolumeID=<the whole OCID>")
 	}

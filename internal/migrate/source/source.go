@@ -72,7 +72,7 @@ func ReadVolume(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim
 		}
 		var all options
 		if flex := pv.Spec.FlexVolume; flex != nil {
-			all, v.FSType = flex.Options, cmp.Or(flex.FSType, v.FSType)
+			all = flex.Options
 		} else {
 			all, v.FSType = pv.Spec.CSI.VolumeAttributes, cmp.Or(pv.Spec.CSI.FSType, v.FSType)
 		}
@@ -88,18 +88,20 @@ func ReadVolume(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim
 	return nil
 }
 
-// OfClass returns the driver of a class, or nil. Where a driver's name is chosen at install, its volumes tell it.
+// OfClass returns the driver of a class, or nil. Its volumes tell better than its name, which may be chosen at install.
 func OfClass(class *storagev1.StorageClass, volumes []corev1.PersistentVolume) *Source {
-	for _, s := range sources {
-		if s.provisioner.MatchString(class.Provisioner) {
-			return s
-		}
-	}
+	unknown := false
 	for i := range volumes {
 		if csi := volumes[i].Spec.CSI; csi != nil && csi.Driver == class.Provisioner {
 			if v := ReadVolume(&volumes[i], nil); v != nil {
 				return v.Source
 			}
+			unknown = true
+		}
+	}
+	for _, s := range sources {
+		if !unknown && s.provisioner.MatchString(class.Provisioner) {
+			return s
 		}
 	}
 	return nil
