@@ -37,6 +37,10 @@ const (
 	FailedJob
 	// LostReply does the work and drops the connection.
 	LostReply
+	// NamelessJob does the work, and answers with a job that succeeds and names no object.
+	NamelessJob
+	// Hidden answers 401, with an unknown object as the cause, and does nothing.
+	Hidden
 )
 
 // Injection applies a fault to one request of a client that is logged in.

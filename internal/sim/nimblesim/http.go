@@ -93,6 +93,8 @@ func (a *Array) serve(r request, sessionToken string) (reply, error) {
 	case PartialRead:
 		messages := []row{{"code": "SM_srv_unreach", "severity": "warning", "text": "Some data could not be read."}}
 		return reply{http.StatusPartialContent, row{"startRow": 0, "endRow": 0, "totalRows": 0, "data": nil, "messages": messages}}, nil
+	case Hidden:
+		return reply{}, &refusal{http.StatusUnauthorized, "SM_enoent", "The account sees no such object."}
 	case FailedJob:
 		return a.startJob("", true), nil
 	}
@@ -100,6 +102,8 @@ func (a *Array) serve(r request, sessionToken string) (reply, error) {
 	switch {
 	case injection.Fault == LostReply:
 		panic(http.ErrAbortHandler)
+	case err == nil && injection.Fault == NamelessJob:
+		return a.startJob("", false), nil
 	case err == nil && a.habits.Jobs && r.method != http.MethodGet && r.set != "tokens":
 		return a.startJob(id, false), nil
 	}

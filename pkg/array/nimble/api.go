@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"regexp"
 	"strings"
@@ -76,7 +77,12 @@ func urgently(ctx context.Context) context.Context { return context.WithValue(ct
 
 func (a *api) do(ctx context.Context, req rest.Request, reply any) error {
 	req.Path, req.Urgent = append([]string{"v1"}, req.Path...), ctx.Value(urgencyKey{}) != nil
-	return a.rest.Do(ctx, req, reply)
+	err := a.rest.Do(ctx, req, reply)
+	// A refused login does not carry the code.
+	if errors.Is(err, codeUnauthorized) || errors.Is(err, codeForbidden) {
+		return fmt.Errorf("%w: check that the account in username has the role poweruser or administrator", err)
+	}
+	return err
 }
 
 func checkID(set, id string) error {
@@ -132,21 +138,25 @@ func (a *api) discard(ctx context.Context, set, id string) error {
 	return nil
 }
 
-func (a *api) change(ctx context.Context, req rest.Request) (id string, _ error) {
+func (a *api) change(ctx context.Context, req rest.Request) (id string, err error) {
 	var reply envelope[object]
 	if err := a.do(ctx, req, &reply); err != nil {
 		return "", err
 	}
+	id = reply.Data.ID
 	for _, m := range reply.Messages {
-		if m.Code == codeJob {
-			id, err := a.awaitJob(ctx, m.Arguments.JobID)
-			return id, undecided(err)
+		if m.Code != codeJob {
+			continue
+		}
+		if id, err = a.awaitJob(ctx, m.Arguments.JobID); err != nil {
+			return "", undecided(err)
 		}
 	}
-	if req.Method == http.MethodPost && !idPattern.MatchString(reply.Data.ID) {
+	// An empty id in an access record would mean every initiator, or no CHAP.
+	if req.Method == http.MethodPost && !idPattern.MatchString(id) {
 		return "", array.Errorf(array.ErrUnavailable, "the array did not say which of its %s it made", req.Path[0])
 	}
-	return reply.Data.ID, nil
+	return id, nil
 }
 
 type job struct {

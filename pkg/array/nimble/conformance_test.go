@@ -23,6 +23,16 @@ func TestConformance(t *testing.T) {
 	})
 }
 
+// One switch may hide what another breaks.
+func TestEachSwitchAlone(t *testing.T) {
+	for _, alone := range nimblesim.AllSwitches() {
+		t.Run(string(alone), func(t *testing.T) {
+			t.Parallel()
+			inBothScopes(t, with(alone), conform)
+		})
+	}
+}
+
 func conform(t *testing.T, f *fixture) {
 	arraytest.Run(t, f.backend, arraytest.Options{
 		Cluster: cluster, Other: f.open("other"), OpenDisk: f.plane.OpenDisk, OneWayCHAP: true, Overcommits: true,

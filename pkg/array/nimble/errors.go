@@ -20,6 +20,8 @@ const (
 	codeAlready            code = "SM_ealready"
 	codeDuplicateInitiator code = "SM_duplicate_initiator"
 	codeBeyondLastRow      code = "SM_start_row_beyond_total_rows"
+	codeUnauthorized       code = "SM_http_unauthorized"
+	codeForbidden          code = "SM_http_forbidden"
 )
 
 // kindsOfCodes is searched in order. The status tells too little, and any other code is an outage.
@@ -27,12 +29,14 @@ var kindsOfCodes = []struct {
 	kind  error
 	codes []code
 }{
-	{array.ErrNotFound, []code{"SM_enoent"}},
-	{array.ErrExists, []code{"SM_eexist", "SM_duplicate_initiatorgrp", "SM_acl_scope_overlap", codeDuplicateInitiator, codeAlready}},
-	{array.ErrNoSpace, []code{"SM_enospc", "SM_nospace", "SM_folder_enospace", "SM_folder_over_usage_limit", "SM_folder_over_provisioned_limit"}},
 	{array.ErrLimit, []code{
 		"SM_too_many", "SM_limit_snap_vol", "SM_limit_snapcoll_volcoll", "SM_limit_volacl", "SM_no_available_lun", "SM_err_max_sessions_reached",
 	}},
+	// Whatever cause comes with a denial, it proves nothing absent. Too many logins, above, is no bad password.
+	{array.ErrDenied, []code{codeUnauthorized, codeForbidden}},
+	{array.ErrNotFound, []code{"SM_enoent"}},
+	{array.ErrExists, []code{"SM_eexist", "SM_duplicate_initiatorgrp", "SM_acl_scope_overlap", codeDuplicateInitiator, codeAlready}},
+	{array.ErrNoSpace, []code{"SM_enospc", "SM_nospace", "SM_folder_enospace", "SM_folder_over_usage_limit", "SM_folder_over_provisioned_limit"}},
 	{array.ErrHasDependents, []code{"SM_vol_has_clone", "SM_snap_has_clone", "SM_vol_has_online_snap"}},
 	{array.ErrInUse, []code{"SM_vol_has_connections", "SM_vol_assoc_volcoll", "SM_ebusy", "SM_repl_object_busy"}},
 	{array.ErrInvalid, []code{
@@ -40,7 +44,6 @@ var kindsOfCodes = []struct {
 		"SM_encryption_group_cipher_override", "SM_encryption_master_key_missing", "SM_pool_dedupe_incapable",
 		"SM_vol_dedupe_thick_prov_invalid", "SM_qos_limit_not_in_range", "SM_invalid_vol_mbps_limit",
 	}},
-	{array.ErrDenied, []code{"SM_http_unauthorized", "SM_http_forbidden"}},
 }
 
 type message struct {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -88,6 +89,33 @@ func (f *fixture) live() {
 	require.Empty(t, f.sim.IDs("volumes"))
 }
 
+func TestAJobThatNamesNoObjectOpensNoVolume(t *testing.T) {
+	for _, set := range []string{"initiator_groups", "chap_users"} {
+		f := newFixture(t, with())
+		v, req := f.create(request("v", nil)), withCHAP(node1, "k8s", "goodPassword")
+		f.sim.Inject(nimblesim.Injection{Fault: nimblesim.NamelessJob, Set: set})
+		requireError(t, errorOf(f.Grant(t.Context(), v, req)), array.ErrUnavailable, set)
+		require.Empty(t, f.view(v).Records)
+		require.NoError(t, write(f.attach(v, req)))
+		assert.Equal(t, []string{node1.IQN}, f.view(v).Initiators())
+	}
+}
+
+func TestADenialIsNeverGoneAndNamesTheRole(t *testing.T) {
+	for _, method := range []string{http.MethodGet, http.MethodDelete} {
+		f := newFixture(t, with())
+		v := f.create(request("v", nil))
+		// The client logs in again after the first.
+		for range 2 {
+			f.sim.Inject(nimblesim.Injection{Fault: nimblesim.Hidden, Method: method, Set: "volumes"})
+		}
+		err := f.Delete(t.Context(), v)
+		requireError(t, err, array.ErrDenied, "username", "poweruser")
+		assert.NotErrorIs(t, err, array.ErrNotFound)
+		assert.True(t, f.view(v).Online)
+	}
+}
+
 func TestAPartialReadProvesNothing(t *testing.T) {
 	f := newFixture(t, with())
 	ctx, v := t.Context(), f.create(request("v", nil))
@@ -153,4 +181,22 @@ func TestLoginsAreRenewedAndEnded(t *testing.T) {
 		require.NoError(t, b.Close())
 		assert.Empty(t, f.sim.IDs("tokens"))
 	}
+}
+
+func TestCloseDoesNotWaitForALoginToASilentArray(t *testing.T) {
+	f, asked, answer := newFixture(t, with()), make(chan struct{}, 4), make(chan struct{})
+	silent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		asked <- struct{}{}
+		<-answer
+		w.WriteHeader(http.StatusUnauthorized)
+	}))
+	defer silent.Close()
+	f.settings = fmt.Sprintf("endpoint: %q, allowHTTP: true, username: lunar, passwordFile: %q", silent.URL, f.passwordFile)
+	b, ended := f.open(cluster), make(chan error)
+	go func() { ended <- errorOf(b.Serial(t.Context())) }()
+	<-asked
+	assert.NoError(t, b.Close())
+	close(answer)
+	assert.ErrorIs(t, <-ended, array.ErrDenied)
+	assert.Empty(t, asked, "Close waited until the first login had timed out")
 }

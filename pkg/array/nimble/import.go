@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/lunar-csi/lunar/pkg/array"
 )
@@ -22,7 +23,7 @@ type former struct {
 }
 
 func (b *backend) Locate(ctx context.Context, name string) (array.Candidate, error) {
-	v, err := find[volume](ctx, b.api, volumes, name, nil)
+	v, err := find[volume](ctx, b.api, volumes, strings.TrimSpace(name), nil)
 	if err != nil {
 		return array.Candidate{}, err
 	}

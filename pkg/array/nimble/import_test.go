@@ -67,7 +67,7 @@ func TestImportRefusesAConnectedHost(t *testing.T) {
 		_, err = f.Import(t.Context(), importing(before.ID))
 		requireError(t, err, array.ErrInUse, node1.IQN)
 
-		candidate, err := f.Locate(t.Context(), "sql.docker")
+		candidate, err := f.Locate(t.Context(), " sql.docker\r\n")
 		require.NoError(t, err)
 		assert.Equal(t, []string{node1.IQN}, candidate.Connected)
 		assert.Zero(t, candidate.Labels)

@@ -30,24 +30,34 @@ type login struct {
 	refusal error
 }
 
+// logIn holds no lock while it waits, or a silent array would hold up Close. Logins come one at a time.
 func (l *login) logIn(ctx context.Context, anonymous *rest.Client, user, password string) (string, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	account := credentials{user, password, "Lunar"}
-	if account == l.refused {
-		return "", l.refusal
+	if err := l.refusalOf(account); err != nil {
+		return "", err
 	}
 	var reply envelope[struct {
 		ID    string `json:"id"`
 		Token string `json:"session_token"`
 	}]
 	err := anonymous.Do(ctx, rest.Request{Method: http.MethodPost, Path: []string{"v1", tokens}, JSON: envelope[credentials]{Data: account}}, &reply)
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if errors.Is(err, array.ErrDenied) {
 		err = fmt.Errorf("%w: correct username or passwordFile; so as not to lock account %s, this password is not tried again", err, user)
 		l.refused, l.refusal = account, err
 	}
 	l.tokenID = reply.Data.ID
 	return reply.Data.Token, err
+}
+
+func (l *login) refusalOf(account credentials) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if account != l.refused {
+		return nil
+	}
+	return l.refusal
 }
 
 func (l *login) takeTokenID() (id string) {
