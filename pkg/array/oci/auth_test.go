@@ -126,6 +126,32 @@ func TestAnInstanceGetsItsTokenLateAndRenewsItEarly(t *testing.T) {
 	}
 }
 
+func TestASlowRenewalDelaysOnlyItsOwnCall(t *testing.T) {
+	t.Parallel()
+	c := newTenancy(t, ocisim.Options{TokenLife: 4 * time.Minute})
+	var silent atomic.Bool
+	asked, answer, ended := make(chan struct{}, 16), make(chan struct{}), make(chan error)
+	a := c.open(cluster, c.asInstance(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if silent.Load() {
+			asked <- struct{}{}
+			<-answer
+		}
+		c.metadata().ServeHTTP(w, r)
+	})))
+	call := func() error {
+		_, err := a.Serial(t.Context())
+		return err
+	}
+	require.NoError(t, call())
+	silent.Store(true)
+	go func() { ended <- call() }()
+	<-asked
+	assert.NoError(t, call())
+	assert.Empty(t, asked, "the second call waited for its turn to renew")
+	close(answer)
+	assert.NoError(t, <-ended)
+}
+
 func TestAnInstanceWithoutAToken(t *testing.T) {
 	t.Parallel()
 	c := newTenancy(t, ocisim.Options{})

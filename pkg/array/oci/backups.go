@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,7 +79,7 @@ func (b *backend) backup(ctx context.Context, handle string) (core.VolumeBackup,
 	if err == nil && ended(backup.LifecycleState) {
 		err = array.Errorf(array.ErrNotFound, "backup %s has been deleted", handle)
 	}
-	return backup, err
+	return backup, cmp.Or(err, checkFormat(backup.Id, backup.FreeformTags))
 }
 
 func (b *backend) awaitBackup(ctx context.Context, handle string, reached func(core.VolumeBackup) bool) (backup core.VolumeBackup, err error) {

@@ -24,7 +24,7 @@ func (b *backend) Locate(ctx context.Context, name string) (array.Candidate, err
 	if err != nil {
 		return array.Candidate{}, err
 	}
-	if err := cmp.Or(b.checkPlace(v), b.checkFits(deref(v.Id))); err != nil {
+	if err := cmp.Or(checkFormat(v.Id, v.FreeformTags), b.checkPlace(v), b.checkFits(deref(v.Id))); err != nil {
 		return array.Candidate{}, err
 	}
 	attachments, connected, err := b.users(ctx, deref(v.Id))

@@ -56,3 +56,16 @@ func TestImportRefusesWithoutAChange(t *testing.T) {
 	_, err = c.open(cluster, keys{"availabilityDomain": ocisim.OtherDomain}).Locate(t.Context(), id)
 	requireKind(t, err, array.ErrInvalid, "availabilityDomain: "+ocisim.Domain)
 }
+
+func TestWhatANewerLunarOwnsIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	c, ctx := newTenancy(t, ocisim.Options{}), t.Context()
+	id := c.makeByHand("v", `"lunar-cluster": "other", "lunar-record": "v2;volume"`)
+	backup := c.console("POST", "/volumeBackups", `{"volumeId": %q, "freeformTags": {"lunar-record": "v2;volumebackup"}}`, id).ID
+	_, locateErr := c.Locate(ctx, "v")
+	_, importErr := c.Import(ctx, importOf(id))
+	for _, err := range []error{locateErr, importErr, c.Delete(ctx, id), c.DeleteSnapshot(ctx, backup)} {
+		requireKind(t, err, array.ErrUnsupported, "upgrade")
+	}
+	assert.Equal(t, "other", c.volume(id).Tags["lunar-cluster"])
+}

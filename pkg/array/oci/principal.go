@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/oracle/oci-go-sdk/v65/common"
@@ -33,10 +34,16 @@ type principal struct {
 	metadata    metadata
 	authService *endpoint
 
-	lock    keylock.Set
-	session signingKey
+	renewal keylock.Set
+	token   atomic.Pointer[token]
+}
+
+type token struct {
+	signingKey
 	expires time.Time
 }
+
+func (t *token) lasts(d time.Duration) bool { return t != nil && time.Until(t.expires) > d }
 
 func (p *principal) Sign(req *http.Request) error {
 	session, err := p.current(callerOf(req))
@@ -52,18 +59,25 @@ func (p *principal) Sign(req *http.Request) error {
 }
 
 func (p *principal) current(ctx context.Context) (signingKey, error) {
-	unlock, err := p.lock.Lock(ctx, "")
-	if err != nil {
-		return signingKey{}, err
-	}
-	defer unlock()
-	if time.Until(p.expires) < renewBefore {
-		// A token serves to its end, if no new one is to be had.
-		if err := p.renew(ctx); err != nil && time.Now().After(p.expires) {
+	unlock, free := p.renewal.TryLock("")
+	if !free {
+		// While the token lasts, a slow renewal delays only the call that makes it.
+		if held := p.token.Load(); held.lasts(0) {
+			return held.signingKey, nil
+		}
+		var err error
+		if unlock, err = p.renewal.Lock(ctx, ""); err != nil {
 			return signingKey{}, err
 		}
 	}
-	return p.session, nil
+	defer unlock()
+	if held := p.token.Load(); !held.lasts(renewBefore) {
+		// A token serves to its end, if no new one is to be had.
+		if err := p.renew(ctx); err != nil && !held.lasts(0) {
+			return signingKey{}, err
+		}
+	}
+	return p.token.Load().signingKey, nil
 }
 
 // renew has the instance's certificate vouch for a new key, and gets the token that names that key.
@@ -93,7 +107,7 @@ func (p *principal) renew(ctx context.Context) error {
 	}
 	expires, err := expiry(reply.Token)
 	if err == nil {
-		p.session, p.expires = signingKey{id: "ST$" + reply.Token, key: key}, expires
+		p.token.Store(&token{signingKey{id: "ST$" + reply.Token, key: key}, expires})
 	}
 	return err
 }
@@ -144,11 +158,11 @@ func tenancyOf(leaf *x509.Certificate) string {
 	return ""
 }
 
-func expiry(token string) (time.Time, error) {
+func expiry(jwt string) (time.Time, error) {
 	var claims struct {
 		Expires float64 `json:"exp"`
 	}
-	_, rest, _ := strings.Cut(token, ".")
+	_, rest, _ := strings.Cut(jwt, ".")
 	payload, _, _ := strings.Cut(rest, ".")
 	text, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(payload, "="))
 	if err != nil || json.Unmarshal(text, &claims) != nil || claims.Expires == 0 {

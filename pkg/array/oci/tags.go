@@ -2,6 +2,7 @@ package oci
 
 import (
 	"maps"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -26,7 +27,10 @@ const (
 	kindBackup = "volumebackup"
 )
 
-var labelTags = []string{tagCluster, tagRequest, tagClaim, tagRecord}
+var (
+	labelTags  = []string{tagCluster, tagRequest, tagClaim, tagRecord}
+	anyVersion = regexp.MustCompile(`^v[0-9]+$`)
+)
 
 func encodeLabels(kind string, labels array.Labels) map[string]string {
 	tags := map[string]string{
@@ -48,6 +52,14 @@ func decodeLabels(kind string, tags map[string]string) array.Labels {
 		Cluster: tags[tagCluster], RequestName: tags[tagRequest], ClaimName: tags[tagClaim],
 		ClaimNamespace: record[2], RequestDigest: record[3], Usage: record[4],
 	}
+}
+
+// checkFormat keeps what a newer Lunar owns from passing for nobody's, which an import would take over.
+func checkFormat(id *string, tags map[string]string) error {
+	if version, _, _ := strings.Cut(tags[tagRecord], ";"); version != formatVersion && anyVersion.MatchString(version) {
+		return array.Errorf(array.ErrUnsupported, "%s has Lunar's tags in format %s, and this version reads %s: upgrade Lunar", deref(id), version, formatVersion)
+	}
+	return nil
 }
 
 // withLabelTags returns the user's own tags, with Lunar's labels taken from another set.

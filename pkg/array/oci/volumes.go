@@ -100,7 +100,7 @@ func (b *backend) volume(ctx context.Context, handle string) (core.Volume, error
 	if err == nil && ended(v.LifecycleState) {
 		err = array.Errorf(array.ErrNotFound, "volume %s has been deleted", handle)
 	}
-	return v, err
+	return v, cmp.Or(err, checkFormat(v.Id, v.FreeformTags))
 }
 
 // awaitVolume returns a volume once it is AVAILABLE and meets the condition.
