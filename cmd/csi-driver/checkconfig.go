@@ -7,6 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/lunar-csi/lunar/internal/backends"
+	"github.com/lunar-csi/lunar/internal/cli"
 	"github.com/lunar-csi/lunar/internal/config"
 )
 
@@ -24,15 +25,15 @@ func checkConfigCommand() *cobra.Command {
 		}
 		live, err := config.Open(*path, backends.All)
 		if err != nil {
-			return failed(err)
+			return cli.Failed(err)
 		}
 		defer live.Close()
 		if *output == formatJSON {
-			return failed(printJSON(command.OutOrStdout(), live.Config()))
+			return cli.Failed(printJSON(command.OutOrStdout(), live.Config()))
 		}
 		encoder := yaml.NewEncoder(command.OutOrStdout())
 		encoder.SetIndent(2)
-		return failed(errors.Join(encoder.Encode(live.Config()), encoder.Close()))
+		return cli.Failed(errors.Join(encoder.Encode(live.Config()), encoder.Close()))
 	}
 	return command
 }

@@ -10,12 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lunar-csi/lunar/internal/backends"
+	"github.com/lunar-csi/lunar/internal/cli"
 	"github.com/lunar-csi/lunar/internal/config"
 	"github.com/lunar-csi/lunar/internal/doctor"
 	"github.com/lunar-csi/lunar/internal/ids"
 )
-
-func init() { commands = append(commands, doctorCommand) }
 
 // surveyFlags are those that doctor and volumes share.
 type surveyFlags struct {
@@ -65,7 +64,7 @@ func doctorCommand() *cobra.Command {
 		if err := errors.Join(f.check(), checkDoctorFlags(f, host)); err != nil {
 			return err
 		}
-		return failed(runDoctor(command, f, host))
+		return cli.Failed(runDoctor(command, f, host))
 	}
 	return command
 }

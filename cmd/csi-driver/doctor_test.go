@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/lunar-csi/lunar/internal/cli"
 )
 
 // addSilentServer writes silent.yaml, with an array, and silent.kubeconfig, with a cluster, that never answer.
@@ -46,14 +48,14 @@ func TestDoctor(t *testing.T) {
 	newSandbox(t).expectSurveys(t, []surveyCase{
 		{arrays + "mock.yaml", 0, `ok +space +room for 10Gi`},
 		{arrays + "mock.yaml -o json", 0, `"passed": true`},
-		{arrays + "silent.yaml --timeout 50ms", exitFailed, `failed +connection`},
-		{arrays + "typo.yaml", exitFailed, `failed +config .*dri`},
-		{arrays + "absent.yaml -o json", exitFailed, `"passed": false`},
-		{arrays + "mock.yaml --kubelet-dir /x", exitUsage, "takes neither"},
-		{"doctor --arrays-only", exitUsage, "needs --config"},
-		{"doctor --timeout 0", exitUsage, "such as 30s"},
-		{"doctor --kubelet-dir kubelet", exitUsage, "absolute"},
-		{"doctor --initiator me", exitUsage, "not an iSCSI name"},
+		{arrays + "silent.yaml --timeout 50ms", cli.ExitFailed, `failed +connection`},
+		{arrays + "typo.yaml", cli.ExitFailed, `failed +config .*dri`},
+		{arrays + "absent.yaml -o json", cli.ExitFailed, `"passed": false`},
+		{arrays + "mock.yaml --kubelet-dir /x", cli.ExitUsage, "takes neither"},
+		{"doctor --arrays-only", cli.ExitUsage, "needs --config"},
+		{"doctor --timeout 0", cli.ExitUsage, "such as 30s"},
+		{"doctor --kubelet-dir kubelet", cli.ExitUsage, "absolute"},
+		{"doctor --initiator me", cli.ExitUsage, "not an iSCSI name"},
 		{"__complete doctor --config=", 0, "yaml"},
 	})
 }

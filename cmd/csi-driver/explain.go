@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
+	"github.com/lunar-csi/lunar/internal/cli"
 	"github.com/lunar-csi/lunar/internal/explain"
 	"github.com/lunar-csi/lunar/internal/podexec"
 )
@@ -22,8 +23,6 @@ import (
 const completionTimeout = 3 * time.Second
 
 var plainWord = regexp.MustCompile(`^[-\w./:@]+$`)
-
-func init() { commands = append(commands, explainCommand) }
 
 func explainCommand() *cobra.Command {
 	command := &cobra.Command{
@@ -64,7 +63,7 @@ func explainCommand() *cobra.Command {
 		}
 		ctx, cancel := context.WithTimeout(command.Context(), *timeout)
 		defer cancel()
-		return failed(runExplain(ctx, command, kube, claim, *output))
+		return cli.Failed(runExplain(ctx, command, kube, claim, *output))
 	}
 	return command
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lunar-csi/lunar/internal/cli"
 	"github.com/lunar-csi/lunar/internal/explain"
 )
 
@@ -51,26 +52,26 @@ func TestExplainBadInput(t *testing.T) {
 		assert.Contains(t, stdout+stderr, says, line)
 		assert.NotContains(t, stdout+stderr, "\x1b", line)
 	}
-	check("explain", exitUsage, "name one claim")
+	check("explain", cli.ExitUsage, "name one claim")
 	for _, name := range []string{"data", "shop/", "/data", "a/b/c", "Shop/data", "shop/..", "shop/\x1b[2J"} {
-		check("explain "+name, exitUsage, "is not NAMESPACE/CLAIM")
+		check("explain "+name, cli.ExitUsage, "is not NAMESPACE/CLAIM")
 	}
-	check("explain shop/data --timeout 0", exitUsage, "--timeout is 0s")
-	check("explain shop/data", exitFailed, "no cluster is configured")
+	check("explain shop/data --timeout 0", cli.ExitUsage, "--timeout is 0s")
+	check("explain shop/data", cli.ExitFailed, "no cluster is configured")
 
 	server := s.serveClaims(t)
-	check("explain shop/missing --context c", exitFailed, "kubectl --context=c get pvc")
-	check("explain shop/forbidden", exitFailed, "cannot read the claim: too few rights")
-	check("explain shop/silent --timeout 50ms", exitFailed, "no answer in time")
+	check("explain shop/missing --context c", cli.ExitFailed, "kubectl --context=c get pvc")
+	check("explain shop/forbidden", cli.ExitFailed, "cannot read the claim: too few rights")
+	check("explain shop/silent --timeout 50ms", cli.ExitFailed, "no answer in time")
 	server.Close()
-	check("explain shop/data", exitFailed, "refused")
+	check("explain shop/data", cli.ExitFailed, "refused")
 }
 
 func TestExplainPrintsJSONAlsoWhenItFails(t *testing.T) {
 	s := newSandbox(t)
 	s.serveClaims(t)
 	code, stdout, _ := s.run(t.Context(), "explain shop/missing -o json")
-	assert.Equal(t, exitFailed, code)
+	assert.Equal(t, cli.ExitFailed, code)
 	var report explain.Report
 	require.NoError(t, json.Unmarshal([]byte(stdout), &report))
 	assert.Equal(t, "namespace shop has no claim missing", report.Problem.Cause)

@@ -10,14 +10,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/lunar-csi/lunar/internal/backends"
+	"github.com/lunar-csi/lunar/internal/cli"
 	"github.com/lunar-csi/lunar/internal/config"
 	"github.com/lunar-csi/lunar/internal/csiargs"
 	"github.com/lunar-csi/lunar/internal/fleet"
 	"github.com/lunar-csi/lunar/internal/importer"
 	"github.com/lunar-csi/lunar/internal/report"
 )
-
-func init() { commands = append(commands, importCommand) }
 
 // takeoverFlags are those that import and migrate share.
 type takeoverFlags struct {
@@ -50,7 +49,7 @@ func (f *takeoverFlags) open() (*config.Live, *fleet.Array, error) {
 	}
 	live, err := config.Open(f.config, backends.All)
 	if err != nil {
-		return nil, nil, failed(err)
+		return nil, nil, cli.Failed(err)
 	}
 	a, found := live.Fleet().Lookup(f.array)
 	if f.array != "" && !found {
@@ -176,7 +175,7 @@ func (f *importFlags) run(command *cobra.Command, names []string) error {
 		return fmt.Errorf("choose one of the arrays %s with --array", fleet.Names(arrays))
 	}
 	f.options.Cluster = live.Fleet().Cluster()
-	return failed(f.importAll(command, arrays, names))
+	return cli.Failed(f.importAll(command, arrays, names))
 }
 
 // importAll prints each volume's objects at once, so that one failure loses no other's.

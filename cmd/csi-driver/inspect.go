@@ -8,12 +8,11 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/lunar-csi/lunar/internal/backends"
+	"github.com/lunar-csi/lunar/internal/cli"
 	"github.com/lunar-csi/lunar/internal/config"
 	"github.com/lunar-csi/lunar/internal/inspect"
 	"github.com/lunar-csi/lunar/internal/wait"
 )
-
-func init() { commands = append(commands, inspectCommand) }
 
 // inspectCommand is what explain runs in the driver's pods. Its flags are those of serve, under the same names.
 func inspectCommand() *cobra.Command {
@@ -56,13 +55,13 @@ func inspection[Request, Report any](name, short string, answer func(context.Con
 		defer cancel()
 		req, err := wait.Value(ctx, func() (Request, error) { return inspect.Decode[Request](command.InOrStdin()) })
 		if err != nil {
-			return failed(err)
+			return cli.Failed(err)
 		}
 		report, err := answer(ctx, req)
 		if err != nil {
-			return failed(err)
+			return cli.Failed(err)
 		}
-		return failed(inspect.Encode(command.OutOrStdout(), report))
+		return cli.Failed(inspect.Encode(command.OutOrStdout(), report))
 	}
 	return command
 }

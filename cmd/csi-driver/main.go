@@ -2,10 +2,8 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"flag"
-	"io"
 	"os"
 	"path/filepath"
 
@@ -14,20 +12,6 @@ import (
 
 	"github.com/lunar-csi/lunar/internal/cli"
 )
-
-const (
-	exitFailed = cli.ExitFailed
-	exitUsage  = cli.ExitUsage
-)
-
-var (
-	commands = []func() *cobra.Command{serveCommand, checkConfigCommand, selftestCommand}
-	failed   = cli.Failed
-)
-
-func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	return cli.Run(ctx, rootCommand(), args, stdout, stderr)
-}
 
 func main() { cli.Main(calledAs(os.Args)) }
 
@@ -59,8 +43,7 @@ func rootCommand() *cobra.Command {
 	verbosity := logFlags.Lookup("v")
 	verbosity.Usage = "log `level`: 0 shows changes and failures, 4 every call"
 	root.PersistentFlags().AddGoFlag(verbosity)
-	for _, command := range commands {
-		root.AddCommand(command())
-	}
+	root.AddCommand(serveCommand(), checkConfigCommand(), selftestCommand(), explainCommand(), inspectCommand(),
+		doctorCommand(), volumesCommand(), importCommand(), migrateCommand())
 	return root
 }

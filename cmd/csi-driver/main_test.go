@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"github.com/lunar-csi/lunar/internal/cli"
 	"github.com/lunar-csi/lunar/internal/selftest"
 )
 
@@ -44,7 +45,7 @@ func newSandbox(t *testing.T) sandbox {
 
 func (s sandbox) run(ctx context.Context, line string) (code int, stdout, stderr string) {
 	var out, errs bytes.Buffer
-	code = run(ctx, strings.Fields(strings.ReplaceAll(line, "$DIR", string(s))), &out, &errs)
+	code = cli.Run(ctx, rootCommand(), strings.Fields(strings.ReplaceAll(line, "$DIR", string(s))), &out, &errs)
 	return code, out.String(), errs.String()
 }
 
@@ -57,32 +58,32 @@ func TestBadInput(t *testing.T) {
 		code int
 		says string
 	}{
-		{"", exitUsage, "name a command"},
-		{"sevre", exitUsage, "Did you mean"},
-		{"serve --frob", exitUsage, "unknown flag: --frob"},
-		{"serve extra", exitUsage, `"extra"`},
-		{"serve -v loud", exitUsage, `"loud"`},
-		{"serve --role both", exitUsage, "want controller, node or all"},
-		{"serve --role node --endpoint tcp://:1", exitUsage, `--endpoint "tcp://:1"`},
-		{controller, exitUsage, "needs --config"},
-		{controller + "--config $DIR/mock.yaml --leader-election", exitUsage, "POD_NAME"},
-		{node + "--config $DIR/mock.yaml", exitUsage, "holds no array credentials"},
-		{node + "--max-volumes -1", exitUsage, "cannot be negative"},
-		{node + "--heal-interval 10", exitUsage, "--heal-interval"},
-		{node + "--initiator node1", exitUsage, "not an iSCSI name"},
-		{node + "--topology zone=", exitUsage, "--topology key zone"},
-		{node + "--topology zone=a --topology zone", exitUsage, "already set"},
-		{node + "--http-address 9808", exitUsage, "want HOST:PORT"},
-		{node + "--kubelet-dir kubelet", exitUsage, "absolute path"},
-		{node + "--kubelet-dir $DIR", exitFailed, "is not a kubelet's directory"},
-		{node + "--topology zone", exitFailed, "needs the Node's label"},
-		{controller + "--config $DIR/typo.yaml", exitFailed, `line 3: unknown key "dri"`},
-		{"serve --role controller --config $DIR/mock.yaml --endpoint unix://$DIR/token", exitFailed, "is not a socket"},
-		{"check-config", exitUsage, "--config is required"},
-		{"check-config --config $DIR/good.yaml -o xml", exitUsage, "want text or json"},
-		{"check-config --config $DIR/absent.yaml", exitFailed, "no such file"},
-		{"check-config --config $DIR", exitFailed, "is a directory"},
-		{"selftest --array a", exitUsage, "--array needs --config"},
+		{"", cli.ExitUsage, "name a command"},
+		{"sevre", cli.ExitUsage, "Did you mean"},
+		{"serve --frob", cli.ExitUsage, "unknown flag: --frob"},
+		{"serve extra", cli.ExitUsage, `"extra"`},
+		{"serve -v loud", cli.ExitUsage, `"loud"`},
+		{"serve --role both", cli.ExitUsage, "want controller, node or all"},
+		{"serve --role node --endpoint tcp://:1", cli.ExitUsage, `--endpoint "tcp://:1"`},
+		{controller, cli.ExitUsage, "needs --config"},
+		{controller + "--config $DIR/mock.yaml --leader-election", cli.ExitUsage, "POD_NAME"},
+		{node + "--config $DIR/mock.yaml", cli.ExitUsage, "holds no array credentials"},
+		{node + "--max-volumes -1", cli.ExitUsage, "cannot be negative"},
+		{node + "--heal-interval 10", cli.ExitUsage, "--heal-interval"},
+		{node + "--initiator node1", cli.ExitUsage, "not an iSCSI name"},
+		{node + "--topology zone=", cli.ExitUsage, "--topology key zone"},
+		{node + "--topology zone=a --topology zone", cli.ExitUsage, "already set"},
+		{node + "--http-address 9808", cli.ExitUsage, "want HOST:PORT"},
+		{node + "--kubelet-dir kubelet", cli.ExitUsage, "absolute path"},
+		{node + "--kubelet-dir $DIR", cli.ExitFailed, "is not a kubelet's directory"},
+		{node + "--topology zone", cli.ExitFailed, "needs the Node's label"},
+		{controller + "--config $DIR/typo.yaml", cli.ExitFailed, `line 3: unknown key "dri"`},
+		{"serve --role controller --config $DIR/mock.yaml --endpoint unix://$DIR/token", cli.ExitFailed, "is not a socket"},
+		{"check-config", cli.ExitUsage, "--config is required"},
+		{"check-config --config $DIR/good.yaml -o xml", cli.ExitUsage, "want text or json"},
+		{"check-config --config $DIR/absent.yaml", cli.ExitFailed, "no such file"},
+		{"check-config --config $DIR", cli.ExitFailed, "is a directory"},
+		{"selftest --array a", cli.ExitUsage, "--array needs --config"},
 	} {
 		code, stdout, stderr := s.run(t.Context(), c.line)
 		assert.Equal(t, c.code, code, c.line)
@@ -146,7 +147,7 @@ func TestSelftest(t *testing.T) {
 	assert.Regexp(t, `(?s)ok +Write a file.*ok +Read the file back.*ok +Delete the volume.*Passed`, stdout)
 
 	code, stdout, stderr = s.run(t.Context(), "selftest --config $DIR/good.yaml -o json")
-	assert.Equal(t, exitFailed, code)
+	assert.Equal(t, cli.ExitFailed, code)
 	assert.Contains(t, stderr, "trial, san1")
 	var report selftest.Report
 	require.NoError(t, json.Unmarshal([]byte(stdout), &report))

@@ -8,12 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lunar-csi/lunar/internal/cli"
 	"github.com/lunar-csi/lunar/internal/importer"
 	"github.com/lunar-csi/lunar/internal/migrate"
 	"github.com/lunar-csi/lunar/internal/report"
 )
-
-func init() { commands = append(commands, migrateCommand) }
 
 type migrateFlags struct {
 	takeoverFlags
@@ -65,14 +64,14 @@ func (f *migrateFlags) run(command *cobra.Command, only []string) (err error) {
 	}
 	defer o.Config.Close()
 	if err := f.chooseInput(&o); err != nil {
-		return failed(err)
+		return cli.Failed(err)
 	}
 	progress := report.NewPrinter(command.ErrOrStderr())
 	o.Progress = func(line string) { progress.Line(report.Faint, "%s", line) }
 	o.Only, o.RevokeIdle, o.FormatIfBlank, o.CHAPSecret = only, f.revokeIdle, f.formatIfBlank, f.chapSecret.secret()
 	result, err := migrate.Run(command.Context(), o)
 	if err != nil {
-		return failed(err)
+		return cli.Failed(err)
 	}
 	switch {
 	case *f.output == formatJSON:
@@ -83,7 +82,7 @@ func (f *migrateFlags) run(command *cobra.Command, only []string) (err error) {
 	default:
 		result.Print(command.OutOrStdout())
 	}
-	return failed(errors.Join(err, result.Err()))
+	return cli.Failed(errors.Join(err, result.Err()))
 }
 
 func (f *migrateFlags) chooseInput(o *migrate.Options) (err error) {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/lunar-csi/lunar/internal/backends"
+	"github.com/lunar-csi/lunar/internal/cli"
 	"github.com/lunar-csi/lunar/internal/selftest"
 )
 
@@ -41,17 +42,17 @@ func selftestCommand() *cobra.Command {
 		}
 		instance, err := cloud.instance(command.Context())
 		if err != nil {
-			return failed(err)
+			return cli.Failed(err)
 		}
 		options.InstanceID = instance.ID
 		if options.NodeName, err = nodeName(options.NodeName); err != nil {
-			return failed(err)
+			return cli.Failed(err)
 		}
 		if !command.Flags().Changed("v") {
 			// The driver's log would drown the steps. A zero logger discards.
 			klog.SetLogger(klog.Logger{})
 		}
-		return failed(runSelftest(command, options, *output))
+		return cli.Failed(runSelftest(command, options, *output))
 	}
 	return command
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/lunar-csi/lunar/internal/backends"
+	"github.com/lunar-csi/lunar/internal/cli"
 	"github.com/lunar-csi/lunar/internal/config"
 	"github.com/lunar-csi/lunar/internal/doctor"
 	"github.com/lunar-csi/lunar/internal/driver"
@@ -53,7 +54,7 @@ func serveCommand() *cobra.Command {
 			if err := f.check(); err != nil {
 				return err
 			}
-			return failed(f.serve(command.Context()))
+			return cli.Failed(f.serve(command.Context()))
 		},
 	}
 	flags := command.Flags()

@@ -8,12 +8,11 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/lunar-csi/lunar/internal/backends"
+	"github.com/lunar-csi/lunar/internal/cli"
 	"github.com/lunar-csi/lunar/internal/config"
 	"github.com/lunar-csi/lunar/internal/inventory"
 	"github.com/lunar-csi/lunar/internal/report"
 )
-
-func init() { commands = append(commands, volumesCommand) }
 
 func volumesCommand() *cobra.Command {
 	command := &cobra.Command{
@@ -38,7 +37,7 @@ func volumesCommand() *cobra.Command {
 		if err := f.check(); err != nil {
 			return err
 		}
-		return failed(runVolumes(command, f, cluster))
+		return cli.Failed(runVolumes(command, f, cluster))
 	}
 	return command
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lunar-csi/lunar/internal/backends"
+	"github.com/lunar-csi/lunar/internal/cli"
 	"github.com/lunar-csi/lunar/internal/config"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
@@ -30,13 +31,13 @@ func TestVolumes(t *testing.T) {
 	s.expectSurveys(t, []surveyCase{
 		{mock, 0, row + "Not compared"},
 		{mock + "--arrays-only -o json", 0, `"snapshots": \[\s+"c.monday"`},
-		{mock + "--kubeconfig $DIR/absent", exitFailed, row + "nothing is marked"},
-		{mock + "--kubeconfig $DIR/kubeconfig", exitFailed, row + "no cluster is configured"},
-		{mock + "--kubeconfig $DIR/silent.kubeconfig --timeout 400ms", exitFailed, `Kubernetes at 127\S+ could not be read`},
-		{"volumes --config $DIR/silent.yaml --timeout 50ms", exitFailed, "array san1: "},
-		{"volumes --config $DIR/typo.yaml", exitFailed, "dri"},
-		{mock + "--arrays-only --context x", exitUsage, "takes neither"},
-		{mock + "--timeout -1s", exitUsage, "such as 30s"},
-		{"volumes", exitUsage, "--config is required"},
+		{mock + "--kubeconfig $DIR/absent", cli.ExitFailed, row + "nothing is marked"},
+		{mock + "--kubeconfig $DIR/kubeconfig", cli.ExitFailed, row + "no cluster is configured"},
+		{mock + "--kubeconfig $DIR/silent.kubeconfig --timeout 400ms", cli.ExitFailed, `Kubernetes at 127\S+ could not be read`},
+		{"volumes --config $DIR/silent.yaml --timeout 50ms", cli.ExitFailed, "array san1: "},
+		{"volumes --config $DIR/typo.yaml", cli.ExitFailed, "dri"},
+		{mock + "--arrays-only --context x", cli.ExitUsage, "takes neither"},
+		{mock + "--timeout -1s", cli.ExitUsage, "such as 30s"},
+		{"volumes", cli.ExitUsage, "--config is required"},
 	})
 }
