@@ -84,8 +84,10 @@ func (t *Thin) Opened(context.Context) (handles []string, err error) {
 
 // copyPaused stops all sources, and then lets each go on as soon as its own snapshot is taken.
 func (t *Thin) copyPaused(ctx context.Context, copies []Copy) (err error) {
-	t.lvm.Lock()
-	defer t.lvm.Unlock()
+	if err := t.slots.Acquire(ctx, lvmSlots); err != nil {
+		return err
+	}
+	defer t.slots.Release(lvmSlots)
 	var gates []dm.Device
 	for _, c := range copies {
 		gates = append(gates, t.gate(c.From))

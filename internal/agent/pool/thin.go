@@ -8,9 +8,9 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/klog/v2"
 
 	"github.com/lunar-csi/lunar/internal/agent/dm"
@@ -21,6 +21,8 @@ import (
 const (
 	lvPrefix   = "lunar_"
 	lvmTimeout = 10 * time.Minute
+	// LVM makes one change to a group at a time, so more commands would only wait, each with its own memory.
+	lvmSlots = 4
 	// Without the archive, LVM does not add a copy of the whole group's metadata to /etc at each change.
 	lvmConfig = "backup/archive=0 devices/scan_lvs=0"
 )
@@ -31,9 +33,9 @@ var thinPoolName = regexp.MustCompile(`^(\w[-\w+.]{0,39})/(\w[-\w+.]{0,39})$`)
 type Thin struct {
 	group, pool string
 	serial      string
-	// lvm is held for reading around each LVM command, and for writing while volumes are paused, so that a
-	// pause never lasts longer for waiting on LVM's own lock.
-	lvm sync.RWMutex
+	// slots has one taken for each LVM command, and all while volumes are paused, so that a pause never lasts
+	// longer for waiting on LVM's own lock.
+	slots *semaphore.Weighted
 }
 
 // NewThin takes the pool's name as VG/LV, and the array's serial number. It touches nothing.
@@ -42,7 +44,7 @@ func NewThin(name, serial string) (*Thin, error) {
 	if match == nil {
 		return nil, fmt.Errorf("thin pool %q is not like vg0/pool, with at most 40 characters in each name", name)
 	}
-	return &Thin{group: match[1], pool: match[2], serial: serial}, nil
+	return &Thin{group: match[1], pool: match[2], serial: serial, slots: semaphore.NewWeighted(lvmSlots)}, nil
 }
 
 func (t *Thin) String() string { return t.group + "/" + t.pool }
@@ -57,8 +59,10 @@ func (t *Thin) device(lv string) dm.Device {
 }
 
 func (t *Thin) run(ctx context.Context, command string, args ...string) error {
-	t.lvm.RLock()
-	defer t.lvm.RUnlock()
+	if err := t.slots.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer t.slots.Release(1)
 	_, err := runLVM(ctx, command, args...)
 	return err
 }
@@ -176,8 +180,10 @@ func (t *Thin) Copy(ctx context.Context, copies []Copy) error {
 	if len(copies) > 1 {
 		return t.copyPaused(ctx, copies)
 	}
-	t.lvm.RLock()
-	defer t.lvm.RUnlock()
+	if err := t.slots.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer t.slots.Release(1)
 	return t.snapshot(ctx, copies[0])
 }
 
