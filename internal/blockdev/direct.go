@@ -36,16 +36,29 @@ func (d *Direct) ReadAt(p []byte, offset int64) (int, error) {
 // Close releases the device.
 func (d *Direct) Close() error { return d.file.Close() }
 
-// WriteBlock durably writes one block, padded with zeros.
-func (d Device) WriteBlock(data []byte, offset int64) error {
+// Writer writes single blocks. Closing it makes udev probe the device, so one serves several writes.
+type Writer struct {
+	file *os.File
+}
+
+// OpenWriter opens the device for direct writes.
+func (d Device) OpenWriter() (*Writer, error) {
 	file, err := os.OpenFile(d.Path(), os.O_WRONLY|unix.O_DIRECT, 0)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	return &Writer{file}, nil
+}
+
+// Close releases the device.
+func (w *Writer) Close() error { return w.file.Close() }
+
+// WriteBlock durably writes one block, padded with zeros.
+func (w *Writer) WriteBlock(data []byte, offset int64) error {
 	buffer := aligned(BlockSize)
 	copy(buffer, data)
-	_, err = file.WriteAt(buffer, offset)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+	_, err := w.file.WriteAt(buffer, offset)
+	if err = errors.Join(err, w.file.Sync()); err != nil {
 		return fmt.Errorf("write at byte %d: %w", offset, err)
 	}
 	return nil

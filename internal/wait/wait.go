@@ -7,20 +7,22 @@ import (
 )
 
 const (
-	firstPause   = 2 * time.Millisecond
-	longestPause = 100 * time.Millisecond
+	shortestPause = 5 * time.Millisecond
+	longestPause  = 100 * time.Millisecond
+	// A wait ends late by at most its length over this.
+	lateness = 16
 )
 
 // Until checks a condition, often at first, until it holds, fails or the context ends.
 func Until(ctx context.Context, done func() (bool, error)) error {
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	for start := time.Now(); ; {
 		if ok, err := done(); ok || err != nil {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(pause):
+		case <-time.After(min(max(time.Since(start)/lateness, shortestPause), longestPause)):
 		}
 	}
 }

@@ -118,8 +118,13 @@ func format(ctx context.Context, req request, raw blockdev.Device) error {
 	if size < least {
 		return refuse("it has %d MiB, too little to format: ask for at least %d MiB", size>>20, least>>20)
 	}
+	writer, err := raw.OpenWriter()
+	if err != nil {
+		return err
+	}
+	defer writer.Close()
 	marker := filesystem.MarkerOffset(size)
-	if err := step(req.id, "mark the format as begun", func() error { return raw.WriteBlock(filesystem.Marker(req.id, size), marker) }); err != nil {
+	if err := step(req.id, "mark the format as begun", func() error { return writer.WriteBlock(filesystem.Marker(req.id, size), marker) }); err != nil {
 		return err
 	}
 	if req.settings.Encrypted {
@@ -141,7 +146,7 @@ func format(ctx context.Context, req request, raw blockdev.Device) error {
 		if err := top.Flush(); err != nil {
 			return err
 		}
-		return raw.WriteBlock(nil, marker)
+		return writer.WriteBlock(nil, marker)
 	})
 }
 
