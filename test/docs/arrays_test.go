@@ -85,10 +85,8 @@ func TestTheTableOfArraysComesFromTheCode(t *testing.T) {
 
 // exampleIn builds the array of a type that a page's first config has, with made-up credentials.
 func exampleIn(t *testing.T, page, kind string) array.Array {
-	example := regexp.MustCompile("(?s)```yaml\n(cluster:.*?)```").FindStringSubmatch(readAll(t, root+"/docs/"+page))
-	require.NotNil(t, example, "%s has no config", page)
 	dir := t.TempDir()
-	text := regexp.MustCompile(`(?m)^ *caFile:.*\n`).ReplaceAllString(example[1], "")
+	text := regexp.MustCompile(`(?m)^ *caFile:.*\n`).ReplaceAllString(configIn(t, page), "")
 	text = regexp.MustCompile(`/etc/lunar/\S+`).ReplaceAllStringFunc(text, func(path string) string {
 		file, secret := filepath.Join(dir, filepath.Base(path)), []byte("1-"+strings.Repeat("x", 64))
 		if filepath.Ext(path) == ".pem" {
@@ -105,6 +103,22 @@ func exampleIn(t *testing.T, page, kind string) array.Array {
 	i := slices.IndexFunc(live.Config().Arrays, func(a config.Array) bool { return a.Type == kind })
 	require.GreaterOrEqual(t, i, 0, "the config in %s has no %s", page, kind)
 	return live.Fleet().Arrays()[i].Backend
+}
+
+// configIn returns a page's first config, which may be part of the chart's values.
+func configIn(t *testing.T, page string) string {
+	text := readAll(t, root+"/docs/"+page)
+	start := regexp.MustCompile(`(?m)^( *)cluster:`).FindStringSubmatchIndex(text)
+	require.NotNil(t, start, "%s has no config", page)
+	var found strings.Builder
+	for line := range strings.Lines(text[start[0]:]) {
+		line, inside := strings.CutPrefix(line, text[start[2]:start[3]])
+		if !inside || strings.HasPrefix(line, "```") {
+			break
+		}
+		found.WriteString(line)
+	}
+	return found.String()
 }
 
 func privateKey(t *testing.T) []byte {
