@@ -21,9 +21,9 @@ import (
 	"github.com/lunar-csi/lunar/internal/driver"
 	"github.com/lunar-csi/lunar/internal/ids"
 	"github.com/lunar-csi/lunar/internal/kube"
+	"github.com/lunar-csi/lunar/internal/node"
 	"github.com/lunar-csi/lunar/internal/server"
 	"github.com/lunar-csi/lunar/internal/version"
-	"github.com/lunar-csi/lunar/pkg/node"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	typedv1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/lunar-csi/lunar/internal/controller"
 	"github.com/lunar-csi/lunar/internal/ids"
-	"github.com/lunar-csi/lunar/pkg/controller"
 )
 
 const (

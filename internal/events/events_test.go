@@ -20,10 +20,10 @@ import (
 	"k8s.io/client-go/kubernetes/typed/core/v1/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/lunar-csi/lunar/internal/controller"
+	"github.com/lunar-csi/lunar/internal/node"
 	"github.com/lunar-csi/lunar/internal/version"
 	"github.com/lunar-csi/lunar/pkg/array"
-	"github.com/lunar-csi/lunar/pkg/controller"
-	"github.com/lunar-csi/lunar/pkg/node"
 )
 
 const podTarget = "/var/lib/kubelet/pods/0a1b/volumes/kubernetes.io~csi/imported/mount"

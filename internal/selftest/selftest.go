@@ -18,7 +18,7 @@ import (
 	"github.com/lunar-csi/lunar/internal/config"
 	"github.com/lunar-csi/lunar/internal/driver"
 	"github.com/lunar-csi/lunar/internal/fleet"
-	"github.com/lunar-csi/lunar/pkg/node"
+	"github.com/lunar-csi/lunar/internal/node"
 )
 
 // Options say what to test.

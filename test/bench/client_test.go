@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/lunar-csi/lunar/test/lab/rig"
+	"github.com/lunar-csi/lunar/internal/lab/rig"
 )
 
 var capability = rig.Claim{}.Capability()
@@ -21,7 +21,9 @@ var capability = rig.Claim{}.Capability()
 // client makes the calls that the provisioner and the attacher would.
 type client struct{ csi.ControllerClient }
 
-func nodeID(number int) string { return fmt.Sprintf("node%d;iqn.2001-04.com.example:node%[1]d", number) }
+func nodeID(number int) string {
+	return fmt.Sprintf("node%d;iqn.2001-04.com.example:node%[1]d", number)
+}
 
 func (c client) create(ctx context.Context) (id string, err error) {
 	response, err := c.CreateVolume(ctx, &csi.CreateVolumeRequest{

@@ -25,7 +25,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lunar-csi/lunar/internal/agent/agenttest"
-	"github.com/lunar-csi/lunar/test/lab/rig"
+	"github.com/lunar-csi/lunar/internal/lab/rig"
 )
 
 const callDelay = 100 * time.Millisecond

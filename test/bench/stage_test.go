@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lunar-csi/lunar/test/lab/rig"
+	"github.com/lunar-csi/lunar/internal/lab/rig"
 )
 
 const volumeMiB = 1024

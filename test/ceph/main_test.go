@@ -18,10 +18,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lunar-csi/lunar/internal/config"
+	"github.com/lunar-csi/lunar/internal/lab"
+	"github.com/lunar-csi/lunar/internal/lab/ceph"
 	"github.com/lunar-csi/lunar/pkg/array"
 	backend "github.com/lunar-csi/lunar/pkg/array/ceph"
-	"github.com/lunar-csi/lunar/test/lab"
-	"github.com/lunar-csi/lunar/test/lab/ceph"
 )
 
 var (

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lunar-csi/lunar/internal/ids"
+	"github.com/lunar-csi/lunar/internal/lab/rig"
 	"github.com/lunar-csi/lunar/internal/sim/nimblesim"
-	"github.com/lunar-csi/lunar/test/lab/rig"
 )
 
 // The API is simulated; the initiators, the targets and the data are real.

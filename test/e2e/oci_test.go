@@ -17,10 +17,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 
+	"github.com/lunar-csi/lunar/internal/lab/rig"
 	"github.com/lunar-csi/lunar/internal/sim/ocisim"
 	"github.com/lunar-csi/lunar/internal/sim/san"
 	"github.com/lunar-csi/lunar/pkg/array"
-	"github.com/lunar-csi/lunar/test/lab/rig"
 )
 
 const ociBootTarget = "iqn.2015-02.oracle.boot:uefi"

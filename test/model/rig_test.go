@@ -13,10 +13,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/lunar-csi/lunar/internal/agent/embedded"
+	"github.com/lunar-csi/lunar/internal/controller"
 	"github.com/lunar-csi/lunar/internal/csiargs"
 	"github.com/lunar-csi/lunar/internal/fleet"
 	"github.com/lunar-csi/lunar/internal/ids"
-	"github.com/lunar-csi/lunar/pkg/controller"
 )
 
 const (

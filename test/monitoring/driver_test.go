@@ -28,8 +28,8 @@ import (
 	"github.com/lunar-csi/lunar/internal/doctor"
 	"github.com/lunar-csi/lunar/internal/driver"
 	"github.com/lunar-csi/lunar/internal/ids"
+	"github.com/lunar-csi/lunar/internal/node"
 	"github.com/lunar-csi/lunar/internal/version"
-	"github.com/lunar-csi/lunar/pkg/node"
 )
 
 // rig is a driver on a mock array, with a fake Kubernetes API.

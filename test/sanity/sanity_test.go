@@ -4,8 +4,9 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/lunar-csi/lunar/internal/node"
+	"github.com/lunar-csi/lunar/internal/sanity"
 	"github.com/lunar-csi/lunar/pkg/array/mock"
-	"github.com/lunar-csi/lunar/pkg/node"
 )
 
 // arrayLUNs is how many volumes the mock grants to one node. Kubernetes, not the controller, enforces a
@@ -13,7 +14,7 @@ import (
 const arrayLUNs = 1023
 
 func TestSanityOnTheMock(t *testing.T) {
-	config := serve(t, mock.New, fmt.Sprintf("capacity: 400Gi, dir: %q", t.TempDir()), node.Config{MaxVolumes: arrayLUNs})
+	config := sanity.Serve(t, mock.New, fmt.Sprintf("capacity: 400Gi, dir: %q", t.TempDir()), node.Config{MaxVolumes: arrayLUNs})
 	config.TestNodeVolumeAttachLimit = true
-	Run(t, config)
+	sanity.Run(t, config)
 }

@@ -7,11 +7,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/lunar-csi/lunar/internal/sanity"
 	"github.com/lunar-csi/lunar/internal/sim/ocisim"
 	"github.com/lunar-csi/lunar/pkg/array"
 	"github.com/lunar-csi/lunar/pkg/array/arraytest"
 	"github.com/lunar-csi/lunar/pkg/array/oci"
-	"github.com/lunar-csi/lunar/test/sanity"
 )
 
 func TestConformanceWithAnAPIKey(t *testing.T) {
