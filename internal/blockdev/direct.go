@@ -26,12 +26,8 @@ func (d Device) OpenDirect() (*Direct, error) {
 	return &Direct{file}, nil
 }
 
-// ReadAt implements io.ReaderAt for whole blocks.
-func (d *Direct) ReadAt(p []byte, offset int64) (int, error) {
-	buffer := aligned(len(p))
-	n, err := d.file.ReadAt(buffer, offset)
-	return copy(p, buffer[:n]), err
-}
+// ReadAt implements io.ReaderAt for whole blocks, into a [Buffer].
+func (d *Direct) ReadAt(p []byte, offset int64) (int, error) { return d.file.ReadAt(p, offset) }
 
 // Close releases the device.
 func (d *Direct) Close() error { return d.file.Close() }
@@ -55,7 +51,7 @@ func (w *Writer) Close() error { return w.file.Close() }
 
 // WriteBlock durably writes one block, padded with zeros.
 func (w *Writer) WriteBlock(data []byte, offset int64) error {
-	buffer := aligned(BlockSize)
+	buffer := Buffer(BlockSize)
 	copy(buffer, data)
 	_, err := w.file.WriteAt(buffer, offset)
 	if err = errors.Join(err, w.file.Sync()); err != nil {
@@ -64,7 +60,8 @@ func (w *Writer) WriteBlock(data []byte, offset int64) error {
 	return nil
 }
 
-func aligned(length int) []byte {
+// Buffer returns memory that is aligned for direct I/O.
+func Buffer(length int) []byte {
 	buffer := make([]byte, length+BlockSize)
 	skip := int(-uintptr(unsafe.Pointer(&buffer[0])) & (BlockSize - 1))
 	return buffer[skip : skip+length]

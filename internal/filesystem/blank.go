@@ -6,6 +6,8 @@ import (
 	"io"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/lunar-csi/lunar/internal/blockdev"
 )
 
@@ -18,28 +20,51 @@ const (
 	Reserve = mib
 	// MinSize is the smallest device that is worth formatting.
 	MinSize = 4 * mib
+
+	readsAtOnce = 4
 )
+
+// zeros is as long as the longest span.
+var zeros [mib]byte
 
 type span struct{ offset, length int64 }
 
 // FirstData returns the offset of a non-zero byte in the places where a filesystem, a partition table or a
 // RAID member would leave one even after its signature was wiped, or -1 if all of them read as zeros.
 func FirstData(device io.ReaderAt, size int64) (int64, error) {
-	for _, s := range telltales(size) {
-		start := max(s.offset, 0) &^ (blockdev.BlockSize - 1)
-		length := (min(start+s.length, size) - start) &^ (blockdev.BlockSize - 1)
-		if length <= 0 {
-			continue
-		}
-		data, err := read(device, start, length)
-		if err != nil {
-			return 0, err
-		}
-		if !bytes.Equal(data, make([]byte, length)) {
-			return start + int64(slices.IndexFunc(data, func(b byte) bool { return b != 0 })), nil
-		}
+	spans := telltales(size)
+	found := make([]int64, len(spans))
+	var reads errgroup.Group
+	reads.SetLimit(readsAtOnce)
+	for i, s := range spans {
+		reads.Go(func() (err error) {
+			found[i], err = firstDataIn(device, size, s)
+			return err
+		})
+	}
+	if err := reads.Wait(); err != nil {
+		return 0, err
+	}
+	if i := slices.IndexFunc(found, func(offset int64) bool { return offset >= 0 }); i >= 0 {
+		return found[i], nil
 	}
 	return -1, nil
+}
+
+func firstDataIn(device io.ReaderAt, size int64, s span) (int64, error) {
+	start := max(s.offset, 0) &^ (blockdev.BlockSize - 1)
+	length := (min(start+s.length, size) - start) &^ (blockdev.BlockSize - 1)
+	if length <= 0 {
+		return -1, nil
+	}
+	data, err := read(device, start, length)
+	if err != nil {
+		return 0, err
+	}
+	if bytes.Equal(data, zeros[:length]) {
+		return -1, nil
+	}
+	return start + int64(slices.IndexFunc(data, func(b byte) bool { return b != 0 })), nil
 }
 
 func telltales(size int64) []span {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -68,11 +69,12 @@ func TestMakeLeavesTheMarkerAndAWipeIsNeverBlank(t *testing.T) {
 
 type failingAt struct {
 	io.ReaderAt
-	reads, failing int
+	reads   atomic.Int64
+	failing int64
 }
 
 func (f *failingAt) ReadAt(p []byte, offset int64) (int, error) {
-	if f.reads++; f.reads == f.failing {
+	if f.reads.Add(1) == f.failing {
 		return 0, syscall.EIO
 	}
 	return f.ReaderAt.ReadAt(p, offset)
@@ -83,7 +85,7 @@ func TestAnyFailedReadProvesNothing(t *testing.T) {
 	counter := &failingAt{ReaderAt: file}
 	_, err := FirstData(counter, 2048*mib)
 	require.NoError(t, err)
-	for n := 1; n <= counter.reads; n++ {
+	for n := int64(1); n <= counter.reads.Load(); n++ {
 		_, err := FirstData(&failingAt{ReaderAt: file, failing: n}, 2048*mib)
 		require.ErrorIs(t, err, syscall.EIO)
 	}

@@ -56,7 +56,7 @@ func parseSuperblock(block []byte) Content {
 }
 
 func read(device io.ReaderAt, offset, length int64) ([]byte, error) {
-	data := make([]byte, length)
+	data := blockdev.Buffer(int(length))
 	if n, err := device.ReadAt(data, offset); n < len(data) {
 		return nil, fmt.Errorf("read %d bytes at %d: %w", length, offset, err)
 	}
