@@ -96,6 +96,16 @@ func TestGroupsThatOthersMade(t *testing.T) {
 	assert.Empty(t, f.view(v).Records)
 }
 
+func TestARecordForSnapshotsAloneIsNoGrant(t *testing.T) {
+	f := newFixture(t, with())
+	old, v := f.create(request("old", nil)), f.create(request("v", nil))
+	f.admitByHand(old, "docker-node1", node1)
+	f.post("access_control_records", `{"vol_id": %q, "initiator_group_id": %q, "apply_to": "snapshot"}`,
+		v, f.sim.IDs("initiator_groups", "docker-node1")[0])
+	_, err := f.Grant(t.Context(), v, exclusive(node1))
+	requireError(t, err, array.ErrInUse, "snapshots", "delete that record")
+}
+
 func TestANodeNameMayBeLong(t *testing.T) {
 	f := newFixture(t, with(nimblesim.TightMetadata))
 	v, host := f.create(request("v", nil)), array.Host{Name: strings.Repeat("Node_", 50), IQN: node1.IQN, InstanceID: "a:b/c%"}

@@ -159,6 +159,10 @@ func (b *backend) admit(ctx context.Context, v volume, groups cache[initiatorGro
 	if err != nil {
 		return record{}, err
 	}
+	if slices.ContainsFunc(held, func(r record) bool { return r.ApplyTo == "snapshot" }) {
+		return record{}, array.Errorf(array.ErrInUse, "node %s has an access record for the snapshots of volume %s alone: "+
+			"delete that record on the array", req.Host.Name, v.Name)
+	}
 	wanted := access{ApplyTo: "volume"}
 	if len(held) == 0 {
 		if wanted.GroupID, err = b.groupFor(ctx, req.Host); err != nil {
