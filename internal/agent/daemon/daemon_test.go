@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
+	"github.com/lunar-csi/lunar/internal/agent"
 	"github.com/lunar-csi/lunar/internal/agent/agenttest"
 	"github.com/lunar-csi/lunar/pkg/array"
 	"github.com/lunar-csi/lunar/pkg/array/linux"
@@ -30,6 +32,15 @@ func TestGoldenConfig(t *testing.T) {
 	written, err := yaml.Marshal(config)
 	require.NoError(t, err)
 	require.Equal(t, string(golden), string(written))
+}
+
+// An upgrade that changed one of these would take the disks away from nodes that have them mounted.
+func TestGoldenNames(t *testing.T) {
+	const serial = "0123456789abcdef"
+	golden, err := os.ReadFile("testdata/names-v1.golden")
+	require.NoError(t, err)
+	require.Equal(t, string(golden), fmt.Sprintf("target %s\ndirectory %s\nwwid %s\n",
+		targetName(serial), Config{Directory: "/pool"}.poolDir(serial), agent.Export{Volume: "v0123456789abcdef01234567"}.WWID()))
 }
 
 func TestAmbiguousConfigIsRefused(t *testing.T) {

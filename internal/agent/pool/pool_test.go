@@ -3,6 +3,7 @@ package pool
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"os"
 	"testing"
 
@@ -88,4 +89,15 @@ func TestThinPoolNames(t *testing.T) {
 		_, err := NewThin(name, "0")
 		require.Error(t, err, name)
 	}
+}
+
+// The state holds only handles, so a later release finds a volume's data by these names alone.
+func TestGoldenNames(t *testing.T) {
+	const handle = "v0123456789abcdef01234567"
+	thin, err := NewThin("vg0/pool", "0123456789abcdef")
+	require.NoError(t, err)
+	golden, err := os.ReadFile("testdata/names-v1.golden")
+	require.NoError(t, err)
+	require.Equal(t, string(golden), fmt.Sprintf("lv %s\ntag %s\ngate %s\nfile %s\n",
+		thin.lv(handle), thin.tag(), thin.gate(handle), Directory("/pool").path(handle)))
 }
