@@ -159,7 +159,8 @@ func (f *facts) existingVolume() Link {
 		return f.lostVolume(a.Name)
 	case volume.Cluster != found.Cluster:
 		return link(Broken, "%s on array %s belongs to %s", volume.Name, a.Name, cmp.Or(volume.Cluster, "no cluster")).
-			fix("Cluster "+found.Cluster+" leaves it alone. If the config's cluster was changed, change it back. To adopt the volume:", migrateHelp)
+			fix("Cluster "+found.Cluster+" leaves it alone. If the config's cluster was changed, change it back. "+
+				"To adopt the volume, import it with --from-cluster:", Command{Run: "csi-driver import --help"})
 	case volume.Incomplete:
 		return link(Broken, "%s on array %s is only half made", volume.Name, a.Name).fix("Check it on the array, or create the claim again.")
 	}

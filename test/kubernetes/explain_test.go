@@ -52,6 +52,7 @@ func (e *environment) testExplain(t *testing.T) {
 	lanes.Wait()
 	q.run("HeldByAnotherNode", inquiry.heldByAnotherNode)
 	q.run("Rights", inquiry.rights)
+	q.run("DiagnosisInPods", inquiry.diagnosisInPods)
 }
 
 func (q inquiry) noDefaultClass() {
@@ -171,6 +172,19 @@ func (q inquiry) heldByAnotherNode() {
 	q.mend(q.awaitBroken("second", "attachment", "held by node2"))
 	q.awaitRunning("third")
 	q.awaitHealthy("second")
+}
+
+// diagnosisInPods runs doctor and volumes as the manual does.
+func (q inquiry) diagnosisInPods() {
+	inPod := func(pod string, args ...string) string {
+		return q.kubectl(append([]string{"exec", "--namespace", driverNamespace, pod, "--", "csi-driver"}, args...)...)
+	}
+	const controller, config = "deploy/lunar-controller", "--config=/etc/lunar/config.yaml"
+	assert.Contains(q, inPod(node2Set, "doctor"), "multipathd")
+	assert.Contains(q, inPod(controller, "volumes", config), q.namespace+"/second")
+	// The small array is full, which is a fault.
+	q.discard("small")
+	assert.Contains(q, inPod(controller, "doctor", "--arrays-only", config), q.large.Name)
 }
 
 // rights also proves that those in the manual are enough.
