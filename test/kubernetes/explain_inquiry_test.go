@@ -133,10 +133,6 @@ func (q inquiry) touch(objects ...string) {
 	q.kubectl(append([]string{"annotate", "--overwrite"}, append(objects, "touched="+time.Now().Format(time.RFC3339Nano))...)...)
 }
 
-func (q inquiry) volumeOf(claim string) string {
-	return "pv/" + q.kubectl("get", "pvc", claim, "--output=jsonpath={.spec.volumeName}")
-}
-
 func (q inquiry) awaitBound(claim string) {
 	q.Helper()
 	q.touch("pvc/" + claim)

@@ -92,6 +92,10 @@ func (e *environment) testMigrate(t *testing.T) {
 		m.killAt(steps[0], forth...)
 		m.run(forth...)
 		require.Equal(t, after, m.state(), "after a kill at %s", steps[0])
+		if steps[1] == "volume retain" {
+			// A user may have done this since, and only then has the step anything to do.
+			s.kubectl("patch", s.volumeOf("data"), `--patch={"spec": {"persistentVolumeReclaimPolicy": "Delete"}}`)
+		}
 		m.killAt(steps[1], back...)
 		m.run(back...)
 		require.Equal(t, before, m.state(), "after a kill of the rollback at %s", steps[1])
@@ -115,7 +119,7 @@ func (e *environment) testMigrate(t *testing.T) {
 	// The translated class provisions.
 	s.apply(s.newClaim("new", s.namespace))
 	s.awaitField("pvc/new", ".status.phase", "Bound")
-	id := s.kubectl("get", "pv", s.kubectl("get", "pvc/new", "--output=jsonpath={.spec.volumeName}"), "--output=jsonpath={.spec.csi.volumeHandle}")
+	id := s.kubectl("get", s.volumeOf("new"), "--output=jsonpath={.spec.csi.volumeHandle}")
 	made, _ := sim.Volume(strings.TrimPrefix(id, "v1:nimble:"))
 	assert.Equal(t, []string{"SQL Server", "kub-SQLDATA"}, []string{made.Policy, made.Folder})
 }

@@ -204,6 +204,10 @@ func (s *scene) crashLoop() error {
 	return nil
 }
 
+func (s *scene) volumeOf(claim string) string {
+	return "pv/" + s.kubectl("get", "pvc", claim, "--output=jsonpath={.spec.volumeName}")
+}
+
 func (s *scene) pods(namespace, selector string) []corev1.Pod {
 	s.Helper()
 	pods, err := s.cluster.Client.CoreV1().Pods(namespace).List(context.Background(), metav1.ListOptions{LabelSelector: selector})
