@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -46,5 +47,6 @@ func (f *kubeFlags) restConfig() (*rest.Config, error) {
 	}
 	config.UserAgent = "lunar/" + version.String()
 	config.QPS, config.Burst = 50, 100
+	config.WarningHandler = rest.NewWarningWriter(os.Stderr, rest.WarningWriterOptions{Deduplicate: true})
 	return config, nil
 }
