@@ -137,7 +137,8 @@ func setUp(t *testing.T) *environment {
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"},
 		ObjectMeta: metav1.ObjectMeta{Name: driverNamespace},
 	})
-	s.kubectl("delete", "secret", "lunar-san1", "--ignore-not-found")
+	// Helm 4 will not overwrite a token that an earlier run has patched.
+	s.kubectl("delete", "secret", "lunar-san1", "lunar-credentials-san2", "--ignore-not-found")
 	s.kubectl("create", "secret", "generic", "lunar-san1", "--from-file=ca.crt="+e.large.CAFile, "--from-file=token="+e.large.TokenFile)
 	t.Logf("set up in %s", time.Since(e.started).Round(time.Second))
 	return e
