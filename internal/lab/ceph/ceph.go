@@ -20,8 +20,10 @@ import (
 )
 
 const (
-	// Pool also holds the gateway's config. RookPool has the name of the pool in Rook's examples.
-	Pool, RookPool = "rbd", "replicapool"
+	// Pool also holds the gateway's config.
+	Pool = "rbd"
+	// RookPool has the name of the pool in Rook's examples.
+	RookPool = "replicapool"
 	// DashboardEndpoint is reachable inside the lab's namespace.
 	DashboardEndpoint = "http://192.0.2.1:8080"
 	// User is the account on both the gateway and the Dashboard. Its PasswordFile is on the host.

@@ -149,7 +149,7 @@ func TestDiskLimit(t *testing.T) {
 	f := newFixture(t)
 	source := f.create("source")
 	for i := range 255 {
-		f.admin(http.MethodPut, fmt.Sprint("disk/replicapool/other", i), url.Values{"mode": {"create"}, "size": {"1M"}})
+		f.put(fmt.Sprint("disk/replicapool/other", i), url.Values{"mode": {"create"}, "size": {"1M"}})
 	}
 	clone := request("clone")
 	clone.Source.Volume = source

@@ -15,10 +15,10 @@ import (
 )
 
 // cloneRequest makes a source that holds text, and asks for a larger clone of it.
-func (f *fixture) cloneRequest(text string) array.CreateRequest {
+func (f *fixture) cloneRequest() array.CreateRequest {
 	req := request("clone")
 	req.Source.Volume, req.SizeBytes = f.create("source"), 2*size
-	require.NoError(f.t, write(f.attach(req.Source.Volume, node1, array.CHAP{}), text))
+	require.NoError(f.t, write(f.attach(req.Source.Volume, node1, array.CHAP{}), "copied"))
 	require.NoError(f.t, f.Revoke(f.t.Context(), req.Source.Volume, node1))
 	return req
 }
@@ -43,7 +43,7 @@ func TestUnfinishedCopyIsNoVolume(t *testing.T) {
 		for ending, end := range endings {
 			t.Run(task+" "+ending, func(t *testing.T) {
 				f := newFixture(t)
-				req := f.cloneRequest("copied")
+				req := f.cloneRequest()
 				f.sim.SetFaults(cephsim.Faults{HeldTask: task})
 				_, err := f.Create(giveUpWhen(t, func() bool { return f.sim.RunningTasks() > 0 }), req)
 				requireOnly(t, err, array.ErrUnavailable, "")
@@ -60,7 +60,7 @@ func TestUnfinishedCopyIsNoVolume(t *testing.T) {
 func TestTaskThatVanishesIsNotTakenForDone(t *testing.T) {
 	for _, task := range []string{"rbd/clone", "rbd/edit", "rbd/flatten"} {
 		f := newFixture(t)
-		req := f.cloneRequest("copied")
+		req := f.cloneRequest()
 		f.sim.SetFaults(cephsim.Faults{HeldTask: task})
 		f.intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 			if f.sim.RunningTasks() > 0 {
@@ -96,7 +96,7 @@ func (f *fixture) cutAfter(changes int32) (mend func() bool) {
 func TestCopyResumesAfterEveryStep(t *testing.T) {
 	for step, cut := int32(1), true; cut; step++ {
 		f := newFixture(t)
-		req := f.cloneRequest("copied")
+		req := f.cloneRequest()
 		mend := f.cutAfter(step)
 		_, err := f.Create(t.Context(), req)
 		if cut = mend(); cut {
@@ -125,7 +125,7 @@ func TestSnapshotIsKeptWhileItIsCopied(t *testing.T) {
 
 func TestAbandonedCloneDoesNotPinItsSource(t *testing.T) {
 	f := newFixture(t)
-	req := f.cloneRequest("copied")
+	req := f.cloneRequest()
 	f.sim.SetFaults(cephsim.Faults{HeldTask: "rbd/snap/edit"})
 	_, err := f.Create(giveUpWhen(t, func() bool { return f.sim.RunningTasks() > 0 }), req)
 	require.ErrorIs(t, err, array.ErrUnavailable)

@@ -77,7 +77,7 @@ type failure struct {
 func decodeDashboardError(status int, body []byte) error {
 	var f failure
 	if json.Unmarshal(body, &f) != nil || f.Detail == "" {
-		return nil
+		return nil //nolint:nilerr // A body of another shape is left to its status.
 	}
 	kind, advice := array.ErrUnavailable, ""
 	switch {

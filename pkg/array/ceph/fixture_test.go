@@ -118,10 +118,10 @@ func (f *fixture) open(owner, settings string) array.Array {
 	return a
 }
 
-// admin calls the gateway as its administrator would.
-func (f *fixture) admin(method, path string, form url.Values) {
+// put changes the gateway as its administrator would.
+func (f *fixture) put(path string, form url.Values) {
 	f.t.Helper()
-	r := httptest.NewRequest(method, "/api/"+path, strings.NewReader(form.Encode()))
+	r := httptest.NewRequest(http.MethodPut, "/api/"+path, strings.NewReader(form.Encode()))
 	r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	r.SetBasicAuth(cephsim.User, cephsim.Password)
 	w := httptest.NewRecorder()
@@ -142,15 +142,15 @@ func (f *fixture) makeImage(spec string, size int64, text string, features ...st
 // makeDisk is an image that the administrator has added to the gateway.
 func (f *fixture) makeDisk(spec string, size int64, text string) string {
 	f.makeImage(spec, size, text, "layering", "exclusive-lock")
-	f.admin(http.MethodPut, "disk/"+spec, url.Values{"mode": {"create"}, "create_image": {"false"}, "wwn": {fmt.Sprintf("%x", spec)}})
+	f.put("disk/"+spec, url.Values{"mode": {"create"}, "create_image": {"false"}, "wwn": {fmt.Sprintf("%x", spec)}})
 	return spec
 }
 
 func (f *fixture) admit(target, spec string, host array.Host) {
-	f.admin(http.MethodPut, "target/"+target, nil)
-	f.admin(http.MethodPut, "targetlun/"+target, url.Values{"disk": {spec}, "lun_id": {"77"}})
-	f.admin(http.MethodPut, "client/"+target+"/"+host.IQN, nil)
-	f.admin(http.MethodPut, "clientlun/"+target+"/"+host.IQN, url.Values{"disk": {spec}})
+	f.put("target/"+target, nil)
+	f.put("targetlun/"+target, url.Values{"disk": {spec}, "lun_id": {"77"}})
+	f.put("client/"+target+"/"+host.IQN, nil)
+	f.put("clientlun/"+target+"/"+host.IQN, url.Values{"disk": {spec}})
 }
 
 func name(what string) string { return ids.NameOnArray(cluster, what, 63) }

@@ -70,7 +70,7 @@ func decodeGatewayError(status int, body []byte) error {
 		Message answer `json:"message"`
 	}
 	if json.Unmarshal(body, &reply) != nil || reply.Message == "" {
-		return nil
+		return nil //nolint:nilerr // A body of another shape is left to its status.
 	}
 	switch status {
 	case http.StatusUnauthorized:

@@ -100,7 +100,7 @@ func TestUpdateLostToAnAdministratorIsReported(t *testing.T) {
 	f.sim.SetFaults(cephsim.Faults{Meanwhile: func() { close(read); <-revoked }})
 	go func() {
 		defer close(written)
-		f.admin(http.MethodPut, "clientauth/"+cephsim.Target+"/"+node1.IQN, nil)
+		f.put("clientauth/"+cephsim.Target+"/"+node1.IQN, nil)
 	}()
 	<-read
 	f.sim.SetFaults(cephsim.Faults{})
@@ -198,8 +198,8 @@ func TestInitiatorNamesIgnoreCase(t *testing.T) {
 func TestOpenTarget(t *testing.T) {
 	f := newFixture(t)
 	volume := f.create("a")
-	f.admin(http.MethodPut, "targetlun/"+cephsim.Target, url.Values{"disk": {volume}})
-	f.admin(http.MethodPut, "targetauth/"+cephsim.Target, url.Values{"action": {"disable_acl"}})
+	f.put("targetlun/"+cephsim.Target, url.Values{"disk": {volume}})
+	f.put("targetauth/"+cephsim.Target, url.Values{"action": {"disable_acl"}})
 
 	got, err := f.Get(t.Context(), volume)
 	require.NoError(t, err)

@@ -39,7 +39,7 @@ func (b *backend) Health(ctx context.Context) (findings []array.Finding, err err
 	}
 	t, err := c.usableTarget(b.target)
 	if err != nil {
-		return append(findings, array.Finding{Severity: array.Inaccessible, Reason: "TargetUnusable", Message: err.Error()}), nil
+		return append(findings, array.Finding{Severity: array.Inaccessible, Reason: "TargetUnusable", Message: err.Error()}), nil //nolint:nilerr // It is the finding.
 	}
 	if err = b.gateway.reachAll(ctx, b.target, t); !errors.Is(err, errGatewayDown) {
 		return findings, err
