@@ -6,11 +6,14 @@ package bench
 
 import (
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"strconv"
 	"testing"
 	"time"
+
+	"k8s.io/klog/v2"
 )
 
 // target is a figure that the run ends with, and its bound.
@@ -36,6 +39,8 @@ var (
 
 // TestMain reports a missed target and does not fail for it, since a busy machine can cause one.
 func TestMain(m *testing.M) {
+	// The mock would log each call that a flood abandons.
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	code := m.Run()
 	var lines string
 	for _, t := range targets {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lunar-csi/lunar/internal/lab/rig"
@@ -72,6 +73,8 @@ func (s bench) firstStage(b *testing.B, name string, stage way, node *rig.Node, 
 		for _, v := range volumes {
 			require.NoError(b, v.Revoke(node))
 			v.Tell(node, nil)
+			_, err := rig.Call(s.Controller.DeleteVolume, &csi.DeleteVolumeRequest{VolumeId: v.ID})
+			require.NoError(b, err)
 		}
 		return took
 	}}
