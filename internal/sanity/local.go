@@ -23,11 +23,14 @@ import (
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
+// Ginkgo shows the driver's log for the specs that fail. The logger cannot be set while anything logs.
+func init() {
+	klog.SetLogger(textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(ginkgo.GinkgoWriter))))
+}
+
 // Serve runs what --role all does on one array, and checks at the end that nothing is left.
 func Serve(t *testing.T, constructor array.Constructor, settings string, nodeConfig node.Config) sanity.TestConfig {
 	require.Zero(t, os.Geteuid(), "csi-sanity mounts loop devices, which needs root")
-	// Ginkgo shows the driver's log for the specs that fail.
-	klog.SetLogger(textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(ginkgo.GinkgoWriter))))
 	dir := t.TempDir()
 	path, socket := filepath.Join(dir, "config.yaml"), filepath.Join(dir, "csi.sock")
 	require.NoError(t, os.WriteFile(path, []byte("cluster: sanity\narrays: [{name: san, type: tested, "+settings+"}]"), 0o600))
