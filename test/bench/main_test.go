@@ -7,9 +7,9 @@ package bench
 import (
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
@@ -51,7 +51,7 @@ func TestMain(m *testing.M) {
 		if value < t.atLeast || t.atMost > 0 && value > t.atMost {
 			fmt.Printf("MISSED: the target for %s is %g\n", t.name, max(t.atLeast, t.atMost))
 		}
-		lines += t.name + " " + strconv.FormatFloat(float64(int(value*100+0.5))/100, 'f', -1, 64) + "\n"
+		lines += fmt.Sprintf("%s %g\n", t.name, math.Round(value*100)/100)
 	}
 	fmt.Print("\n", lines)
 	os.Exit(code)

@@ -5,7 +5,6 @@ package bench
 import (
 	_ "embed"
 	"fmt"
-	"strconv"
 	"testing"
 	"time"
 
@@ -144,6 +143,6 @@ func (s bench) restage(b *testing.B) {
 	_, err := fmt.Sscan(programs, &count)
 	require.NoError(b, err)
 	require.Positive(b, count, "the trace must at least see mount")
-	fmt.Printf("  a restage took %s s; the programs that it started: %s\n", strconv.FormatFloat(took.Seconds(), 'f', 2, 64), programs)
+	fmt.Printf("  a restage took %.2f s; the programs that it started: %s\n", took.Seconds(), programs)
 	figures["restage_processes"] = float64(count)
 }
