@@ -173,7 +173,8 @@ func TestReadOnlyOnManyNodes(t *testing.T) {
 func TestTrimGivesSpaceBack(t *testing.T) {
 	suite.Begin(t)
 	node := suite.Node2
-	v := suite.Create(t, rig.Claim{SizeMiB: 128})
+	// Otherwise ext4 fills 8 MiB of inode tables at a random moment after the mount.
+	v := suite.Create(t, rig.Claim{SizeMiB: 128, Parameters: map[string]string{"mkfsOptions": "-E lazy_itable_init=0"}})
 	v.Mount(t, node)
 	usedMiB := func() int {
 		// The pool's status has its used and total blocks, which are 64 KiB.
