@@ -34,6 +34,7 @@ var (
 	multipathd    = &hostexec.Daemon{Name: "multipathd"}
 	partitionUUID = regexp.MustCompile(`^part[0-9]+-` + uuidPrefix)
 	activePath    = regexp.MustCompile(`\b([0-9]{1,4}):([0-9]{1,7}) A `)
+	anyPath       = regexp.MustCompile(`\b([0-9]{1,4}):([0-9]{1,7}) [AF] `)
 )
 
 // Find returns the map of a WWID, whatever its name.
@@ -46,10 +47,13 @@ func WWIDOf(device blockdev.Device) (string, bool) {
 }
 
 // ActivePaths returns the paths that the kernel would send I/O to. With none, it queues or fails it.
-func ActivePaths(m devmapper.Map) ([]blockdev.Device, error) {
+func ActivePaths(m devmapper.Map) ([]blockdev.Device, error) { return livePaths(m, activePath) }
+
+// livePaths reads the table that is in use. sysfs also lists the members of one that is only being loaded.
+func livePaths(m devmapper.Map, kind *regexp.Regexp) ([]blockdev.Device, error) {
 	status, err := m.Status()
 	var paths []blockdev.Device
-	for _, number := range activeNumbers(status) {
+	for _, number := range pathNumbers(status, kind) {
 		if path := blockdev.FromNumber(number); path != "" {
 			paths = append(paths, path)
 		}
@@ -57,9 +61,9 @@ func ActivePaths(m devmapper.Map) ([]blockdev.Device, error) {
 	return paths, err
 }
 
-func activeNumbers(status string) []uint64 {
+func pathNumbers(status string, kind *regexp.Regexp) []uint64 {
 	var numbers []uint64
-	for _, match := range activePath.FindAllStringSubmatch(status, -1) {
+	for _, match := range kind.FindAllStringSubmatch(status, -1) {
 		major, _ := strconv.ParseUint(match[1], 10, 32)
 		minor, _ := strconv.ParseUint(match[2], 10, 32)
 		numbers = append(numbers, unix.Mkdev(uint32(major), uint32(minor)))
@@ -95,7 +99,12 @@ func Await(ctx context.Context, wwid string, paths []blockdev.Device) (devmapper
 		if m, found, err = Find(wwid); err != nil {
 			return false, err
 		}
-		members := m.Device.Members()
+		var members []blockdev.Device
+		if found {
+			if members, err = livePaths(m, anyPath); err != nil {
+				return false, err
+			}
+		}
 		missing = slices.DeleteFunc(slices.Clone(paths), func(path blockdev.Device) bool { return slices.Contains(members, path) })
 		if found && len(missing) == 0 && m.Ready() {
 			return true, nil

@@ -15,8 +15,12 @@ import (
 const status = "2 0 0 0 2 1 A 0 2 2 8:16 A 0 0 1 8:32 F 1 0 1 E 0 1 2 65:160 A 0 0 1 "
 
 func TestOnlyActivePathsCount(t *testing.T) {
-	assert.Equal(t, []uint64{unix.Mkdev(8, 16), unix.Mkdev(65, 160)}, activeNumbers(status))
-	assert.Empty(t, activeNumbers("2 0 0 0 0 0 "))
+	assert.Equal(t, []uint64{unix.Mkdev(8, 16), unix.Mkdev(65, 160)}, pathNumbers(status, activePath))
+	assert.Empty(t, pathNumbers("2 0 0 0 0 0 ", activePath))
+}
+
+func TestAFailedPathIsStillInTheMap(t *testing.T) {
+	assert.Equal(t, []uint64{unix.Mkdev(8, 16), unix.Mkdev(8, 32), unix.Mkdev(65, 160)}, pathNumbers(status, anyPath))
 }
 
 type peer struct {
@@ -45,7 +49,7 @@ func FuzzReplies(f *testing.F) {
 	f.Add([]byte(status))
 	f.Add(frame("ok\n\x00"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		require.LessOrEqual(t, len(activeNumbers(string(data))), bytes.Count(data, []byte(" A ")))
+		require.LessOrEqual(t, len(pathNumbers(string(data), activePath)), bytes.Count(data, []byte(" A ")))
 		if reply, err := exchange(peer{bytes.NewReader(data), io.Discard}, "x"); err == nil {
 			require.Contains(t, string(data), reply)
 		}
