@@ -170,7 +170,7 @@ func (s *swap) unclaim(ctx context.Context) error {
 	if err != nil || doomed == nil {
 		return err
 	}
-	err = wait.Until(ctx, func() (bool, error) {
+	err = wait.UntilRemote(ctx, func() (bool, error) {
 		live, err := find(ctx, s.claims().Get, doomed.Name)
 		return err == nil && (live == nil || live.UID != doomed.UID), err
 	})
@@ -210,7 +210,7 @@ func (s *swap) reclaim(ctx context.Context) error {
 // createClaim waits for a ResourceQuota, which counts the deleted claim until its controller has caught up.
 func (s *swap) createClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	var overQuota error
-	err := wait.Until(ctx, func() (bool, error) {
+	err := wait.UntilRemote(ctx, func() (bool, error) {
 		_, err := s.claims().Create(ctx, claim, metav1.CreateOptions{})
 		if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota") {
 			overQuota = err
@@ -225,7 +225,7 @@ func (s *swap) createClaim(ctx context.Context, claim *corev1.PersistentVolumeCl
 }
 
 func (s *swap) awaitBound(ctx context.Context) error {
-	err := wait.Until(ctx, func() (bool, error) {
+	err := wait.UntilRemote(ctx, func() (bool, error) {
 		claim, err := find(ctx, s.claims().Get, s.Claim.Name)
 		switch {
 		case err != nil:
@@ -247,7 +247,7 @@ func (s *swap) awaitBound(ctx context.Context) error {
 // removeVolume deletes a PersistentVolume that no claim is bound to, without any help from its driver.
 func (s *swap) removeVolume(ctx context.Context, name string) error {
 	var finalizers []string
-	err := wait.Until(ctx, func() (gone bool, err error) {
+	err := wait.UntilRemote(ctx, func() (gone bool, err error) {
 		var ready *corev1.PersistentVolume
 		found, err := s.updateVolume(ctx, name, func(pv *corev1.PersistentVolume) error {
 			claim, err := s.boundClaim(ctx, pv)

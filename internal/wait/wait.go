@@ -6,15 +6,20 @@ import (
 	"time"
 )
 
-const (
-	shortestPause = 5 * time.Millisecond
-	longestPause  = 100 * time.Millisecond
-	// A wait ends late by at most its length over this.
-	lateness = 16
-)
+// Between its bounds, a pause is the time waited so far over this.
+const lateness = 16
 
-// Until checks a condition, often at first, until it holds, fails or the context ends.
+// Until checks a condition of this host, often at first, until it holds, fails or the context ends.
 func Until(ctx context.Context, done func() (bool, error)) error {
+	return poll(ctx, 5*time.Millisecond, 100*time.Millisecond, done)
+}
+
+// UntilRemote is Until for a condition that costs a server a request.
+func UntilRemote(ctx context.Context, done func() (bool, error)) error {
+	return poll(ctx, 100*time.Millisecond, 2*time.Second, done)
+}
+
+func poll(ctx context.Context, shortestPause, longestPause time.Duration, done func() (bool, error)) error {
 	for start := time.Now(); ; {
 		if ok, err := done(); ok || err != nil {
 			return err

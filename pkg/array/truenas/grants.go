@@ -179,7 +179,7 @@ func (c *change) endSessions(ctx context.Context, v *volume, host array.Host, ke
 	}
 	patience, cancel := context.WithTimeout(ctx, sessionEndTimeout)
 	defer cancel()
-	err = wait.Until(patience, func() (bool, error) {
+	err = wait.UntilRemote(patience, func() (bool, error) {
 		left, err := c.connected(patience, v)
 		return len(left) == 0, err
 	})
