@@ -56,17 +56,28 @@ func (t *ISCSI) Device(v Volume) (blockdev.Device, error) {
 
 // Paths implements Transport.
 func (t *ISCSI) Paths(v Volume) (up, want int) {
-	disks := disksOf(v)
-	if m, found, _ := multipath.Find(v.WWID); found {
-		active, _ := multipath.ActivePaths(m)
-		disks = slices.DeleteFunc(disks, func(disk scsi.Disk) bool { return !slices.Contains(active, disk.Device()) })
-	}
-	for _, disk := range disks {
+	for _, disk := range activeDisks(v) {
 		if disk.Running() {
 			up++
 		}
 	}
 	return up, max(len(v.Portals), 1)
+}
+
+// activeDisks returns the disks that the host would send the volume's I/O to.
+func activeDisks(v Volume) []scsi.Disk {
+	m, found, _ := multipath.Find(v.WWID)
+	if !found {
+		return disksOf(v)
+	}
+	var disks []scsi.Disk
+	active, _ := multipath.ActivePaths(m)
+	for _, path := range active {
+		if disk, ok := scsi.DiskOf(path); ok {
+			disks = append(disks, disk)
+		}
+	}
+	return disks
 }
 
 // disksAtLUN returns what the kernel has at the volume's LUN, whichever volume that is.

@@ -85,30 +85,3 @@ func (d Device) Claimed() bool {
 	}
 	return errors.Is(err, unix.EBUSY)
 }
-
-// ReadAttribute returns a sysfs file's text. Devices vanish at any moment, so a failure is just "".
-func ReadAttribute(path string) string {
-	data, _ := os.ReadFile(path)
-	return strings.TrimSpace(string(data))
-}
-
-// WriteAttribute writes to a sysfs file.
-func WriteAttribute(path, value string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	// Some attributes take the last byte for a line end, whatever it is.
-	_, err = file.WriteString(value + "\n")
-	return errors.Join(err, file.Close())
-}
-
-// List returns the devices named in a sysfs directory, or none if it is gone.
-func List(dir string) []Device {
-	entries, _ := os.ReadDir(dir)
-	var devices []Device
-	for _, entry := range entries {
-		devices = append(devices, Device(entry.Name()))
-	}
-	return devices
-}

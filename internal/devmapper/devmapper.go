@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"strings"
 	"time"
 	"unsafe"
@@ -19,8 +18,11 @@ import (
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
-// udev opens a device briefly after each change; this is how long that may take on a busy node.
-const closeTimeout = 45 * time.Second
+const (
+	controlPath = "/dev/mapper/control"
+	// udev opens a device briefly after each change; this is how long that may take on a busy node.
+	closeTimeout = 45 * time.Second
+)
 
 // Map is a mapped device. Calls name it by UUID, since its number is reused as soon as it is gone.
 type Map struct {
@@ -124,14 +126,14 @@ const messageOffset = 8
 
 // call returns a nil reply if there is no such map.
 func (m Map) call(command uintptr, message string) (*packet, error) {
-	control, err := os.OpenFile("/dev/mapper/control", os.O_RDWR, 0)
+	control, err := unix.Open(controlPath, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) {
 		return nil, nil
 	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("open %s: %w", controlPath, err)
 	}
-	defer control.Close()
+	defer unix.Close(control)
 
 	req := &packet{}
 	req.Version = [3]uint32{unix.DM_VERSION_MAJOR, 0, 0}
@@ -140,7 +142,7 @@ func (m Map) call(command uintptr, message string) (*packet, error) {
 		copy(req.Name[:len(req.Name)-1], m.Name)
 	}
 	copy(req.data[messageOffset:], message)
-	switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, control.Fd(), command, uintptr(unsafe.Pointer(req))); errno {
+	switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(control), command, uintptr(unsafe.Pointer(req))); errno {
 	case 0:
 		return req, nil
 	case unix.ENXIO:
