@@ -20,6 +20,7 @@ import (
 const (
 	// A static record has no use for this field, and it survives iscsiadm's rewrites, so it marks Lunar's own.
 	ownerKey          = "node.discovery_address"
+	ownerMark         = "v1." + version.DriverName
 	userKey           = "node.session.auth.username"
 	passwordKey       = "node.session.auth.password"
 	mutualUserKey     = "node.session.auth.username_in"
@@ -70,7 +71,7 @@ func (r record) get(key string) string {
 }
 
 func (r record) target() string { return r.get("node.name") }
-func (r record) ours() bool     { return r.get(ownerKey) == version.DriverName }
+func (r record) ours() bool     { return r.get(ownerKey) == ownerMark }
 
 func (r record) portal() netip.AddrPort {
 	address, _ := netip.ParseAddr(r.get("node.conn[0].address"))
@@ -122,7 +123,7 @@ func loginSettings(initiator string, chap array.CHAP) []setting {
 		method = "CHAP"
 	}
 	return []setting{
-		{ownerKey, version.DriverName},
+		{ownerKey, ownerMark},
 		{"iface.initiatorname", initiator},
 		{"node.startup", "manual"},
 		{"node.conn[0].startup", "manual"},
