@@ -64,36 +64,47 @@ func (c Command) Run(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, c.Args...)
 	cmd.Env = append([]string{"LC_ALL=C", "PATH=" + standardPath}, c.Env...)
 	cmd.Dir = "/"
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if c.Stdin != nil {
 		cmd.Stdin = bytes.NewReader(c.Stdin)
 	}
 	// In a group of its own, it does not get the Ctrl-C that asks this process to finish cleanly.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: c.Root, Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	cmd.WaitDelay = time.Second
-
-	// The death signal follows the thread that started the child, so that thread must outlive it.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	started := time.Now()
-	err = cmd.Run()
+	stdout, stderr, err := run(cmd)
 	klog.V(4).InfoS("Ran a program", "name", c.Name, "args", c.Args, "took", time.Since(started), "err", err)
 
 	exit, exited := errors.AsType[*exec.ExitError](err)
 	switch {
 	case err == nil:
-		return stdout.Bytes(), nil
+		return stdout, nil
 	case ctx.Err() != nil:
 		return nil, fmt.Errorf("%s did not finish: %w", c.Name, ctx.Err())
 	case exited:
-		return stdout.Bytes(), &ExitError{Name: c.Name, Code: exit.ExitCode(), Output: summary(stderr.String() + stdout.String())}
+		return stdout, &ExitError{Name: c.Name, Code: exit.ExitCode(), Output: summary(string(stderr) + string(stdout))}
 	default:
 		return nil, fmt.Errorf("run %s: %w", c.Name, err)
 	}
+}
+
+func run(cmd *exec.Cmd) (stdout, stderr []byte, err error) {
+	out, err := newCapture()
+	if err != nil {
+		return nil, nil, err
+	}
+	complaints, err := newCapture()
+	if err != nil {
+		return out.finish(), nil, err
+	}
+	cmd.Stdout, cmd.Stderr = out.writer, complaints.writer
+
+	// The death signal follows the thread that started the child, so that thread must outlive it.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err = cmd.Run()
+	return out.finish(), complaints.finish(), err
 }
 
 // Find returns a program's path as seen from inside root. A missing one matches exec.ErrNotFound.

@@ -31,6 +31,24 @@ func TestArgumentsStayTextAndInputStaysOutOfErrors(t *testing.T) {
 	require.ErrorIs(t, err, context.Canceled)
 }
 
+func TestOutputIsWhole(t *testing.T) {
+	for _, size := range []int{0, 1, 1 << 16, 1<<20 + 1} {
+		for range 20 {
+			output, err := Run(t.Context(), "head", "-c", strconv.Itoa(size), "/dev/zero")
+			require.NoError(t, err)
+			require.Len(t, output, size)
+		}
+	}
+}
+
+func TestAProgramSucceedsThoughItsPipesStayOpen(t *testing.T) {
+	output, err := Run(t.Context(), "sh", "-c", "sleep 600 & printf %d $!")
+	require.NoError(t, err)
+	pid, err := strconv.Atoi(string(output))
+	require.NoError(t, err)
+	require.NoError(t, syscall.Kill(pid, syscall.SIGKILL), "the child is still there")
+}
+
 // startDaemon runs a process of the given name, whose root is this one's.
 func startDaemon(t *testing.T, name string, attributes *syscall.SysProcAttr) (root string) {
 	t.Helper()
