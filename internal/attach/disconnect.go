@@ -83,6 +83,8 @@ func (t *ISCSI) Remove(ctx context.Context, v Volume) error {
 	if err := multipath.StopQueueing(ctx, m); err != nil {
 		return err
 	}
+	// Making a map puts its WWID back on multipath's list.
+	defer multipath.Unregister(ctx, v.WWID)
 	return multipath.Remove(ctx, m)
 }
 
