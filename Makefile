@@ -25,7 +25,8 @@ lint: ## Run gofmt, golangci-lint, go vet and shellcheck
 	hack/lint.sh
 
 unit: ## Run the tests that need no virtual machine (as root, for loop devices)
-	$(AS_ROOT) env CGO_ENABLED=1 go test -race ./...
+	@# A test that makes a mount namespace would otherwise keep another package's loop device mounted.
+	$(AS_ROOT) env CGO_ENABLED=1 go test -race -exec 'unshare --mount' ./...
 
 test-lab: ## Test against real iSCSI in virtual machines
 	$(AS_ROOT) go test -tags lab -count=1 -timeout 30m -v ./test/e2e

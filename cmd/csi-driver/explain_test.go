@@ -62,7 +62,7 @@ func TestExplainBadInput(t *testing.T) {
 	server := s.serveClaims(t)
 	check("explain shop/missing --context c", cli.ExitFailed, "kubectl --context=c get pvc")
 	check("explain shop/forbidden", cli.ExitFailed, "cannot read the claim: too few rights")
-	check("explain shop/silent --timeout 50ms", cli.ExitFailed, "no answer in time")
+	check("explain shop/silent --timeout 1s", cli.ExitFailed, "no answer in time")
 	server.Close()
 	check("explain shop/data", cli.ExitFailed, "refused")
 }

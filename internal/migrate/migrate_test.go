@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -208,15 +208,18 @@ func TestDeleteThatComesBackIsUndoneBeforeTheClaimGoes(t *testing.T) {
 
 func TestAClaimThatWillNotGoIsResumed(t *testing.T) {
 	for _, next := range []func(*Options){apply, rollBack} {
-		w := newDoryWorld(t, func(in *Inventory) { in.claims[0].Finalizers = []string{"kubernetes.io/pvc-protection"} })
-		report := w.run(apply, func(o *Options) { o.Timeout = time.Second })
-		assert.Contains(t, report.Items[0].Reason, "its finalizers (kubernetes.io/pvc-protection)")
+		// On this clock a step times out only by waiting, never by a slow disk.
+		synctest.Test(t, func(t *testing.T) {
+			w := newDoryWorld(t, func(in *Inventory) { in.claims[0].Finalizers = []string{"kubernetes.io/pvc-protection"} })
+			report := w.run(apply)
+			assert.Contains(t, report.Items[0].Reason, "its finalizers (kubernetes.io/pvc-protection)")
 
-		claim := w.claim()
-		claim.Finalizers = nil
-		w.succeed(next, atStep("delete the claim", func() { w.store(claimResource, claim) }))
-		assert.Equal(t, w.onlyVolume().Name, w.claim().Spec.VolumeName)
-		assert.Equal(t, corev1.ClaimBound, w.claim().Status.Phase)
+			claim := w.claim()
+			claim.Finalizers = nil
+			w.succeed(next, atStep("delete the claim", func() { w.store(claimResource, claim) }))
+			assert.Equal(t, w.onlyVolume().Name, w.claim().Spec.VolumeName)
+			assert.Equal(t, corev1.ClaimBound, w.claim().Status.Phase)
+		})
 	}
 }
 

@@ -99,8 +99,8 @@ func TestDoctorNamesAStoppedDaemon(t *testing.T) {
 	undo(t, `lab-daemon start iscsid; lab-daemon start multipathd
 		until multipathd show daemon 2>/dev/null | grep -q -e idle -e running; do sleep 0.2; done`)
 	assert.Equal(t, []string{"failed iscsid"}, runDoctor(t, "", "lab-daemon stop iscsid"))
-	assert.Equal(t, []string{"warning multipathd", "failed paths"},
-		runDoctor(t, "", "lab-daemon start iscsid; lab-daemon stop multipathd", config))
+	assert.Equal(t, []string{"warning multipathd", "failed paths"}, runDoctor(t, "", `lab-daemon start iscsid; lab-daemon stop multipathd
+		until grep -q ISCSIADM_ABSTRACT_NAMESPACE /proc/net/unix; do sleep 0.2; done`, config))
 }
 
 func TestDoctorNamesHarmfulMultipathSettings(t *testing.T) {
