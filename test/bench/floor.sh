@@ -4,16 +4,22 @@
 shopt -s nullglob
 exec {never}<> <(:)
 
+hosts=(/sys/class/iscsi_host/host*)
+hosts=("${hosts[@]##*host}")
+
+# Like Lunar, it takes the kernel's own node for the map, and does not wait for udev's link.
 stage() {
-	local host paths=()
+	local host holders=() size=0
 	multipath -a "$1" >/dev/null
-	for host in /sys/class/iscsi_host/*; do echo "0 0 $2" >"/sys/class/scsi_host/${host##*/}/scan"; done
-	until ((${#paths[@]} == 2)) && [[ -e /dev/mapper/$1 ]]; do
+	for host in "${hosts[@]}"; do echo "0 0 $2" >"/sys/class/scsi_host/host$host/scan"; done
+	until ((size)); do
 		read -rt 0.02 -u "$never" || true
-		paths=(/sys/class/scsi_device/*:0:0:"$2"/device/block/*/holders/*)
+		holders=()
+		for host in "${hosts[@]}"; do holders+=("/sys/class/scsi_device/$host:0:0:$2/device/block"/*/holders/*); done
+		if ((${#holders[@]} == 2)); then read -r size <"${holders[0]}/size"; fi
 	done
-	mkfs.ext4 -q -E nodiscard "/dev/mapper/$1"
-	mount "/dev/mapper/$1" "$3"
+	mkfs.ext4 -q -E nodiscard "/dev/${holders[0]##*/}"
+	mount "/dev/${holders[0]##*/}" "$3"
 }
 
 start=${EPOCHREALTIME/./} jobs=()

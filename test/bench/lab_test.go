@@ -23,7 +23,7 @@ func BenchmarkLab(b *testing.B) {
 	require.NoError(b, err)
 	b.Cleanup(func() { assert.NoError(b, l.Close()) })
 	require.NoError(b, errors.Join(rig.ResetNode(b.Context(), l.Node1), rig.ResetNode(b.Context(), l.Node2)))
-	agent, err := rig.StartAgent(b.Context(), l, rig.AgentSpec{Name: "bench", Port: 8443, ThinPoolMiB: 16 << 10})
+	agent, err := rig.StartAgent(b.Context(), l, rig.AgentSpec{Name: "bench", Port: 8443, ThinPoolMiB: 16 << 10, InitFlags: []string{"--overcommit", "10"}})
 	require.NoError(b, err)
 	b.Cleanup(func() { assert.NoError(b, agent.Remove(context.Background())) })
 	driver, err := rig.StartWith(b.Context(), l, rig.Setup{Arrays: []rig.ArrayConfig{agent.Config()}})

@@ -63,17 +63,25 @@ type side struct {
 	measure func() time.Duration
 }
 
-// compare has two sides take turns, each going first in every other round, and returns a's median over b's.
+// compare returns a's median over b's.
 func compare(rounds int, a, b side) float64 {
-	var ofA, ofB []time.Duration
+	medians := takeTurns(rounds, a, b)
+	return medians[0] / medians[1]
+}
+
+// takeTurns has another side go first in each round, and returns each side's median.
+func takeTurns(rounds int, sides ...side) (medians []float64) {
+	samples := make([][]time.Duration, len(sides))
 	for round := range rounds {
-		if round%2 == 0 {
-			ofA, ofB = append(ofA, a.measure()), append(ofB, b.measure())
-		} else {
-			ofB, ofA = append(ofB, b.measure()), append(ofA, a.measure())
+		for turn := range sides {
+			i := (round + turn) % len(sides)
+			samples[i] = append(samples[i], sides[i].measure())
 		}
 	}
-	return summarize(a.name, ofA) / summarize(b.name, ofB)
+	for i, s := range sides {
+		medians = append(medians, summarize(s.name, samples[i]))
+	}
+	return medians
 }
 
 // summarize prints the median and the spread, and returns the median in seconds.

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lunar-csi/lunar/internal/lab/rig"
@@ -51,31 +50,46 @@ func withLibrary(b *testing.B, node *rig.Node, volumes []*rig.Volume) time.Durat
 	return took
 }
 
-// firstStage times one way on new volumes, on a node that is at rest before and after.
+// create makes volumes and their staging directories. They are revoked and deleted only when the benchmark ends.
+func (s bench) create(b *testing.B, node *rig.Node, count int, sizeMiB int64) (volumes []*rig.Volume) {
+	var paths []string
+	for range count {
+		v := s.Create(b, rig.Claim{SizeMiB: sizeMiB})
+		volumes, paths = append(volumes, v), append(paths, v.StagingPath())
+	}
+	rig.Sh(b, node.VM, `mkdir -p "$@"`, paths...)
+	return volumes
+}
+
+func (s bench) settle(b *testing.B, node *rig.Node) {
+	rig.Sh(b, s.Lab.Array, "udevadm settle")
+	rig.Sh(b, node.VM, "sync; udevadm settle")
+}
+
+func grant(b *testing.B, node *rig.Node, volumes []*rig.Volume) {
+	for _, v := range volumes {
+		require.NoError(b, v.Grant(node))
+	}
+}
+
+// measure times a way, checks its result and undoes it.
+func (stage way) measure(b *testing.B, node *rig.Node, volumes []*rig.Volume) time.Duration {
+	took := stage(b, node, volumes)
+	for _, v := range volumes {
+		require.Equal(b, 2, v.Paths(b, node), "the paths after a stage")
+	}
+	// Lunar works out from a mount what to take down, whoever made it.
+	inParallel(b, len(volumes), len(volumes), func(i int) error { return volumes[i].Unstage(node) })
+	return took
+}
+
+// firstStage times one way on new volumes, straight after their grant to a node that was at rest.
 func (s bench) firstStage(b *testing.B, name string, stage way, node *rig.Node, count int) side {
 	return side{name, func() time.Duration {
-		var volumes []*rig.Volume
-		var paths []string
-		for range count {
-			v := s.Create(b, rig.Claim{SizeMiB: volumeMiB})
-			require.NoError(b, v.Grant(node))
-			volumes, paths = append(volumes, v), append(paths, v.StagingPath())
-		}
-		rig.Sh(b, s.Lab.Array, "udevadm settle")
-		rig.Sh(b, node.VM, `mkdir -p "$@"; sync; udevadm settle`, paths...)
-		took := stage(b, node, volumes)
-		for _, v := range volumes {
-			require.Equal(b, 2, v.Paths(b, node), "the paths after %s", name)
-		}
-		// Lunar works out from a mount what to take down, whoever made it.
-		inParallel(b, count, count, func(i int) error { return volumes[i].Unstage(node) })
-		for _, v := range volumes {
-			require.NoError(b, v.Revoke(node))
-			v.Tell(node, nil)
-			_, err := rig.Call(s.Controller.DeleteVolume, &csi.DeleteVolumeRequest{VolumeId: v.ID})
-			require.NoError(b, err)
-		}
-		return took
+		volumes := s.create(b, node, count, volumeMiB)
+		s.settle(b, node)
+		grant(b, node, volumes)
+		return stage.measure(b, node, volumes)
 	}}
 }
 
@@ -109,20 +123,6 @@ func (s bench) library(b *testing.B) {
 	figures["library_vs_stage"] = compare(7,
 		s.firstStage(b, "a first stage by the libraries", withLibrary, node, 1),
 		s.firstStage(b, "by Lunar, with the same multipath setting", withLunar, node, 1))
-}
-
-func (s bench) crowded(b *testing.B) {
-	const crowd = 64
-	s.keepSession(b, s.Node2)
-	var volumes []*rig.Volume
-	for range crowd {
-		volumes = append(volumes, s.Create(b, rig.Claim{SizeMiB: 8}))
-	}
-	inParallel(b, crowd, 4, func(i int) error { volumes[i].Mount(b, s.Node1); return nil })
-	figures["crowded_vs_empty"] = compare(9,
-		s.firstStage(b, fmt.Sprintf("a first stage on a node with %d volumes", crowd), withLunar, s.Node1, 1),
-		s.firstStage(b, "on a node with one, for its session", withLunar, s.Node2, 1))
-	inParallel(b, crowd, 4, func(i int) error { volumes[i].Unmount(b, s.Node1); return nil })
 }
 
 // restage has the kernel count what the node plugin and its descendants execute.
