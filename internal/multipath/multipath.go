@@ -95,7 +95,7 @@ func Await(ctx context.Context, wwid string, paths []blockdev.Device) (devmapper
 		refusal  error
 		reminded = time.Now()
 	)
-	err := wait.Until(ctx, func() (found bool, err error) {
+	err := devmapper.Until(ctx, func() (found bool, err error) {
 		if m, found, err = Find(wwid); err != nil {
 			return false, err
 		}
