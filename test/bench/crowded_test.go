@@ -14,7 +14,7 @@ import (
 
 // crowded also times what tells Lunar's share from the host's: each grant makes udev probe all the node's disks.
 func (s bench) crowded(b *testing.B) {
-	const crowd, rounds, roundsAtRest = 64, 5, 9
+	const crowd, rounds, roundsAtRest = 64, 4, 9
 	full, empty := s.Node1, s.Node2
 	s.keepSession(b, empty)
 	residents, early := s.create(b, full, crowd, 8), s.create(b, full, roundsAtRest, volumeMiB)
@@ -48,7 +48,7 @@ func (s bench) crowded(b *testing.B) {
 		return side{name, func() time.Duration {
 			// A disk tells of the grant when multipathd next checks it, within 20 seconds.
 			defer rig.Sh(b, full.VM, "sleep 20; udevadm settle")
-			return s.firstStage(b, name, stage, full, 1).measure()
+			return s.afterGrant(b, stage, full, s.create(b, full, 1, volumeMiB))
 		}}
 	}
 	medians := takeTurns(rounds, onFull("with 64 volumes, straight after the grant", withLunar), onFull("the floor there", withBareCommands), onEmpty)

@@ -5,6 +5,7 @@ package bench
 import (
 	_ "embed"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,7 +14,8 @@ import (
 	"github.com/lunar-csi/lunar/internal/lab/rig"
 )
 
-const volumeMiB = 1024
+// At 1 GiB, mkfs would give the other sides twice the journal of Lunar, which formats 1 MiB less.
+const volumeMiB = 1000
 
 //go:embed floor.sh
 var floorScript string
@@ -33,8 +35,8 @@ func withLunar(b *testing.B, node *rig.Node, volumes []*rig.Volume) time.Duratio
 func withBareCommands(b *testing.B, node *rig.Node, volumes []*rig.Volume) time.Duration {
 	var args []string
 	for _, v := range volumes {
-		grant := v.PublishContext(node)
-		args = append(args, grant["wwid"], grant["lun"], v.StagingPath())
+		told := v.PublishContext(node)
+		args = append(args, told["wwid"], told["lun"], v.StagingPath())
 	}
 	took, err := time.ParseDuration(rig.Sh(b, node.VM, floorScript, args...) + "us")
 	require.NoError(b, err)
@@ -42,15 +44,16 @@ func withBareCommands(b *testing.B, node *rig.Node, volumes []*rig.Volume) time.
 }
 
 func withLibrary(b *testing.B, node *rig.Node, volumes []*rig.Volume) time.Duration {
-	grant := volumes[0].PublishContext(node)
-	seconds := rig.Sh(b, node.VM, `library-stage -target "$1" -portals "$2" -lun "$3" -path "$4"`,
-		grant["target"], grant["portals"], grant["lun"], volumes[0].StagingPath())
-	took, err := time.ParseDuration(seconds + "s")
+	told := volumes[0].PublishContext(node)
+	seconds, err := node.Run(b.Context(), "library-stage",
+		"-target", told["target"], "-portals", told["portals"], "-lun", told["lun"], "-path", volumes[0].StagingPath())
+	require.NoError(b, err)
+	took, err := time.ParseDuration(strings.TrimSpace(seconds) + "s")
 	require.NoError(b, err)
 	return took
 }
 
-// create makes volumes and their staging directories. They are revoked and deleted only when the benchmark ends.
+// create makes volumes and their staging directories.
 func (s bench) create(b *testing.B, node *rig.Node, count int, sizeMiB int64) (volumes []*rig.Volume) {
 	var paths []string
 	for range count {
@@ -83,13 +86,23 @@ func (stage way) measure(b *testing.B, node *rig.Node, volumes []*rig.Volume) ti
 	return took
 }
 
-// firstStage times one way on new volumes, straight after their grant to a node that was at rest.
+// afterGrant times a way straight after the grant, on a node that was at rest.
+func (s bench) afterGrant(b *testing.B, stage way, node *rig.Node, volumes []*rig.Volume) time.Duration {
+	s.settle(b, node)
+	grant(b, node, volumes)
+	return stage.measure(b, node, volumes)
+}
+
+// firstStage revokes its volumes after each round, since the library would scan them all in the next.
 func (s bench) firstStage(b *testing.B, name string, stage way, node *rig.Node, count int) side {
 	return side{name, func() time.Duration {
 		volumes := s.create(b, node, count, volumeMiB)
-		s.settle(b, node)
-		grant(b, node, volumes)
-		return stage.measure(b, node, volumes)
+		took := s.afterGrant(b, stage, node, volumes)
+		for _, v := range volumes {
+			require.NoError(b, v.Revoke(node))
+			v.Tell(node, nil)
+		}
+		return took
 	}}
 }
 
@@ -100,7 +113,7 @@ func (s bench) keepSession(b *testing.B, node *rig.Node) {
 
 func (s bench) stage(b *testing.B) {
 	s.keepSession(b, s.Node1)
-	figures["stage_vs_floor"] = compare(9,
+	figures["stage_vs_floor"] = compare(21,
 		s.firstStage(b, "a first stage by Lunar", withLunar, s.Node1, 1),
 		s.firstStage(b, "the floor", withBareCommands, s.Node1, 1))
 }
@@ -120,7 +133,7 @@ func (s bench) library(b *testing.B) {
 		ln -sf /lib/udev/scsi_id /usr/local/bin/scsi_id`, conf)
 	b.Cleanup(func() { rig.Sh(b, node.VM, `rm "$1" /usr/local/bin/scsi_id; multipathd reconfigure`, conf) })
 	s.keepSession(b, node)
-	figures["library_vs_stage"] = compare(7,
+	figures["library_vs_stage"] = compare(11,
 		s.firstStage(b, "a first stage by the libraries", withLibrary, node, 1),
 		s.firstStage(b, "by Lunar, with the same multipath setting", withLunar, node, 1))
 }

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -36,8 +35,8 @@ func stage(connector *iscsi.Connector, mounter *mount.SafeFormatAndMount, path s
 	if err != nil {
 		return err
 	}
-	if device == "" {
-		return errors.New("the library found no multipath device, and gave no error")
+	if !strings.HasPrefix(device, "/dev/mapper/") {
+		return fmt.Errorf("the library gave %q, which is no multipath device", device)
 	}
 	return mounter.FormatAndMount(device, path, "ext4", []string{"rw"})
 }
