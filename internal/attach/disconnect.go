@@ -62,15 +62,21 @@ func (t *ISCSI) Remove(ctx context.Context, v Volume) error {
 	if err := removeMap(ctx, v.WWID); err != nil {
 		return err
 	}
+	// multipathd can make the map again, from an event that was on its way. That also lists the WWID again.
+	var remade bool
+	defer func() {
+		if remade {
+			multipath.Unregister(ctx, v.WWID)
+		}
+	}()
 	for _, disk := range disks {
 		if believedWWID(disk) != v.WWID {
 			continue
 		}
-		// multipathd can have made the map again, from an event that was on its way.
-		if _, mapped, _ := multipath.Find(v.WWID); !mapped {
-			if err := checkUnused(disk.Device()); err != nil {
-				return err
-			}
+		if _, mapped, _ := multipath.Find(v.WWID); mapped {
+			remade = true
+		} else if err := checkUnused(disk.Device()); err != nil {
+			return err
 		}
 		if err := t.remove(ctx, disk, v.WWID); err != nil {
 			return err
@@ -80,11 +86,10 @@ func (t *ISCSI) Remove(ctx context.Context, v Volume) error {
 	if !found {
 		return err
 	}
+	remade = true
 	if err := multipath.StopQueueing(ctx, m); err != nil {
 		return err
 	}
-	// Making a map puts its WWID back on multipath's list.
-	defer multipath.Unregister(ctx, v.WWID)
 	return multipath.Remove(ctx, m)
 }
 
