@@ -107,7 +107,7 @@ func benchmarkParallel(b *testing.B, c *controller) {
 	const volumes, rounds = 200, 5
 	c.slowDown()
 	figures["parallel_speedup"] = compare(rounds,
-		side{"200 creates and publishes, one by one", func() time.Duration {
+		side{"200 creates and publishes in turn, as 5 x 40", func() time.Duration {
 			return rounds * timed(func() { c.fill(b, volumes/rounds, volumes, 1) })
 		}},
 		side{"the same, all at once", func() time.Duration { return timed(func() { c.fill(b, volumes, volumes, volumes) }) }})

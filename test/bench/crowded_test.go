@@ -12,7 +12,7 @@ import (
 	"github.com/lunar-csi/lunar/internal/lab/rig"
 )
 
-// crowded also times what tells Lunar's share from the host's: each grant makes udev probe all the node's disks.
+// crowded times stages at rest too, and the floor, because each grant makes udev probe all the node's disks.
 func (s bench) crowded(b *testing.B) {
 	const crowd, rounds, roundsAtRest = 64, 4, 9
 	full, empty := s.Node1, s.Node2
