@@ -138,7 +138,7 @@ func benchmarkFlood(b *testing.B, c *controller) {
 		}
 	}
 	var peaks []string
-	ratio := compare(5, side{"an attach in a flood of 1,000 creates", func() time.Duration {
+	compare(5, side{"an attach in a flood of 1,000 creates", func() time.Duration {
 		ctx, stop := context.WithCancel(b.Context())
 		var group sync.WaitGroup
 		for range callers {
@@ -154,6 +154,6 @@ func benchmarkFlood(b *testing.B, c *controller) {
 		peaks = append(peaks, fmt.Sprintf("%.0f", c.peakMiB(b)))
 		return took
 	}}, side{"an attach alone", attach})
-	fmt.Printf("  that is %.2f times; %d creates ended and %d ran out of time; peak MiB after each flood: %s\n",
-		ratio, created.Load(), timedOut.Load(), strings.Join(peaks, ", "))
+	fmt.Printf("  %d creates ended and %d ran out of time; peak MiB after each flood: %s\n",
+		created.Load(), timedOut.Load(), strings.Join(peaks, ", "))
 }

@@ -3,7 +3,6 @@
 package bench
 
 import (
-	"fmt"
 	"testing"
 	"time"
 
@@ -14,7 +13,7 @@ import (
 
 // crowded times stages at rest too, and the floor, because each grant makes udev probe all the node's disks.
 func (s bench) crowded(b *testing.B) {
-	const crowd, rounds, roundsAtRest = 64, 4, 9
+	const crowd, rounds, roundsAtRest = 64, 6, 9
 	full, empty := s.Node1, s.Node2
 	s.keepSession(b, empty)
 	residents, early := s.create(b, full, crowd, 8), s.create(b, full, roundsAtRest, volumeMiB)
@@ -42,7 +41,7 @@ func (s bench) crowded(b *testing.B) {
 		early = early[1:]
 		return way(withLunar).measure(b, full, next)
 	}}
-	fmt.Printf("  at rest, the ratio is %.2f\n", compare(roundsAtRest, atRest, onEmpty))
+	compare(roundsAtRest, atRest, onEmpty)
 
 	onFull := func(name string, stage way) side {
 		return side{name, func() time.Duration {
@@ -51,7 +50,7 @@ func (s bench) crowded(b *testing.B) {
 			return s.afterGrant(b, stage, full, s.create(b, full, 1, volumeMiB))
 		}}
 	}
-	medians := takeTurns(rounds, onFull("with 64 volumes, straight after the grant", withLunar), onFull("the floor there", withBareCommands), onEmpty)
-	fmt.Printf("  on the crowded node, Lunar over the floor is %.2f\n", medians[0]/medians[1])
-	figures["crowded_vs_empty"] = medians[0] / medians[2]
+	samples := takeTurns(rounds, onFull("with 64 volumes, straight after the grant", withLunar), onFull("the floor there", withBareCommands), onEmpty)
+	ratio("Lunar over the floor, both with 64", samples[0], samples[1])
+	figures["crowded_vs_empty"] = ratio("Lunar with 64 over Lunar with one", samples[0], samples[2])
 }

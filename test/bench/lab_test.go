@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -23,7 +22,7 @@ func BenchmarkLab(b *testing.B) {
 	require.NoError(b, err)
 	b.Cleanup(func() { assert.NoError(b, l.Close()) })
 	require.NoError(b, errors.Join(rig.ResetNode(b.Context(), l.Node1), rig.ResetNode(b.Context(), l.Node2)))
-	agent, err := rig.StartAgent(b.Context(), l, rig.AgentSpec{Name: "bench", Port: 8443, ThinPoolMiB: 16 << 10, InitFlags: []string{"--overcommit", "10"}})
+	agent, err := rig.StartAgent(b.Context(), l, rig.AgentSpec{Name: agentName, Port: 8443, ThinPoolMiB: 16 << 10, InitFlags: []string{"--overcommit", "10"}})
 	require.NoError(b, err)
 	b.Cleanup(func() { assert.NoError(b, agent.Remove(context.Background())) })
 	driver, err := rig.StartWith(b.Context(), l, rig.Setup{Arrays: []rig.ArrayConfig{agent.Config()}})
@@ -41,28 +40,4 @@ func BenchmarkLab(b *testing.B) {
 	b.Run("Restage", s.restage)
 	b.Run("Crowded", s.crowded)
 	b.Run("Agent", s.agent)
-}
-
-// agent has one pool take turns with itself: a second one on the same host would see the first one's devices.
-func (s bench) agent(b *testing.B) {
-	const few, many, nodes, rounds = 10, 200, 10, 6
-	c := client{s.Controller}
-	cycles := func(count int) (samples []time.Duration) {
-		rig.Sh(b, s.Lab.Array, "udevadm settle")
-		for range count {
-			samples = append(samples, c.cycle(b))
-		}
-		return samples
-	}
-	empty := func(ids []string) {
-		inParallel(b, len(ids), 2, func(i int) error { return c.remove(b.Context(), ids[i], i%nodes) })
-	}
-	base := c.fill(b, few, nodes, 2)
-	withFew := cycles(rounds)
-	more := c.fill(b, many-few, nodes, 2)
-	withMany := cycles(2 * rounds)
-	empty(more)
-	withFew = append(withFew, cycles(rounds)...)
-	empty(base)
-	figures["agent_200_vs_10"] = summarize("a cycle on the agent, with 200 volumes", withMany) / summarize("a cycle on the agent, with 10", withFew)
 }

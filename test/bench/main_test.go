@@ -63,14 +63,23 @@ type side struct {
 	measure func() time.Duration
 }
 
-// compare returns a's median over b's.
+// compare returns a's time over b's.
 func compare(rounds int, a, b side) float64 {
-	medians := takeTurns(rounds, a, b)
-	return medians[0] / medians[1]
+	samples := takeTurns(rounds, a, b)
+	return ratio("the first over the second", samples[0], samples[1])
 }
 
-// takeTurns has another side go first in each round, and returns each side's median.
-func takeTurns(rounds int, sides ...side) (medians []float64) {
+// ratio divides within each round and returns the median, since a shared host's speed drifts between rounds.
+func ratio(name string, a, b []time.Duration) float64 {
+	ratios := make([]float64, len(a))
+	for round := range a {
+		ratios[round] = a[round].Seconds() / b[round].Seconds()
+	}
+	return printMedian(name, "x", ratios)
+}
+
+// takeTurns has another side go first in each round, and returns each side's times.
+func takeTurns(rounds int, sides ...side) [][]time.Duration {
 	samples := make([][]time.Duration, len(sides))
 	for round := range rounds {
 		for turn := range sides {
@@ -79,18 +88,25 @@ func takeTurns(rounds int, sides ...side) (medians []float64) {
 		}
 	}
 	for i, s := range sides {
-		medians = append(medians, summarize(s.name, samples[i]))
+		summarize(s.name, samples[i])
 	}
-	return medians
+	return samples
 }
 
 // summarize prints the median and the spread, and returns the median in seconds.
 func summarize(name string, samples []time.Duration) float64 {
-	sorted := slices.Sorted(slices.Values(samples))
+	seconds := make([]float64, len(samples))
+	for i, sample := range samples {
+		seconds[i] = sample.Seconds()
+	}
+	return printMedian(name, "s", seconds)
+}
+
+func printMedian(name, unit string, values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
 	median := (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-	fmt.Printf("  %-44s median %9.4f s, from %.4f to %.4f, of %d\n",
-		name, median.Seconds(), sorted[0].Seconds(), sorted[len(sorted)-1].Seconds(), len(sorted))
-	return median.Seconds()
+	fmt.Printf("  %-44s median %9.4f %s, from %.4f to %.4f, of %d\n", name, median, unit, sorted[0], sorted[len(sorted)-1], len(sorted))
+	return median
 }
 
 func timed(work func()) time.Duration {
