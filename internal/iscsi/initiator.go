@@ -3,10 +3,8 @@ package iscsi
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
-	"os/exec"
 	"slices"
 	"strconv"
 	"time"
@@ -17,15 +15,6 @@ import (
 	"github.com/lunar-csi/lunar/internal/keylock"
 	"github.com/lunar-csi/lunar/internal/wait"
 	"github.com/lunar-csi/lunar/pkg/array"
-)
-
-// Exit statuses of iscsiadm.
-const (
-	exitSessionExists = 15
-	exitLoginFatal    = 19
-	exitNoDaemon      = 20
-	exitNothingFound  = 21
-	exitLoginRefused  = 24
 )
 
 // How long a session that exists, on a portal that answers, gets to reconnect by itself.
@@ -104,7 +93,7 @@ func (i *Initiator) establish(ctx context.Context, target string, address netip.
 func (i *Initiator) login(ctx context.Context, target string, portal netip.AddrPort, chap array.CHAP) error {
 	// An idle record for this portal, as a discovery leaves, would log in beside Lunar's and scan every LUN.
 	if len(recordsAt(target, portal)) > 0 {
-		if err := onRecord(ctx, target, portal, "--op", "delete"); err != nil {
+		if err := deleteRecord(ctx, target, portal); err != nil {
 			return err
 		}
 	}
@@ -207,7 +196,7 @@ func (i *Initiator) Leave(ctx context.Context, target string, needed func() bool
 				return err
 			}
 		}
-		if err := onRecord(ctx, target, r.portal(), "--op", "delete"); err != nil && hostexec.ExitCode(err) != exitNothingFound {
+		if err := deleteRecord(ctx, target, r.portal()); err != nil {
 			return err
 		}
 		if err := r.removeEmptyTarget(); err != nil {
@@ -244,19 +233,4 @@ func ownRecords(target string) []record {
 
 func owns(session Session) bool {
 	return slices.ContainsFunc(recordsAt(session.Target, session.Portal), record.ours)
-}
-
-func onRecord(ctx context.Context, target string, portal netip.AddrPort, args ...string) error {
-	return iscsiadm(ctx, append([]string{"--mode", "node", "--targetname", target, "--portal", portal.String()}, args...)...)
-}
-
-func iscsiadm(ctx context.Context, args ...string) error {
-	_, err := hostexec.Command{Name: "iscsiadm", Args: args, Root: iscsid.Root()}.Run(ctx)
-	switch {
-	case errors.Is(err, exec.ErrNotFound):
-		return fmt.Errorf("%w: install open-iscsi (iscsi-initiator-utils on Red Hat) on the node", err)
-	case hostexec.ExitCode(err) == exitNoDaemon:
-		return fmt.Errorf("%w: start iscsid on the node", err)
-	}
-	return err
 }

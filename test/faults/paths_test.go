@@ -90,6 +90,32 @@ func TestSessionsMadeByHandAreSharedAndLeftAlone(t *testing.T) {
 	rig.Sh(t, node.VM, `iscsiadm -m node -T "$1" --logout; iscsiadm -m node -T "$1" -o delete; rm -df /etc/iscsi/nodes/"$1"`, target)
 }
 
+func TestAnotherRecordVanishesUnderISCSIAdm(t *testing.T) {
+	// To iscsiadm, a dangling link is a record that it listed and then could not read. It goes once that has happened.
+	const (
+		record   = "/etc/iscsi/nodes/iqn.2001-04.com.example:other/192.0.2.1,3260"
+		failures = `failures() { grep -c 'exit status 6"' /var/log/lab/"$2".log || true; }` + "\n"
+		plant    = failures + `mkdir -p "${1%/*}"; ln -s gone "$1"; failures "$@"`
+		vanish   = failures + `trap 'rm -r "${1%/*}"' EXIT; until (($(failures "$@") > $3)); do ((SECONDS < 60)); sleep 0.1; done`
+	)
+	suite.Begin(t)
+	node := suite.Node2
+	v := suite.Create(t, rig.Claim{})
+	require.NoError(t, v.Grant(node))
+	survive := func(operation func(*rig.Node) error) {
+		t.Helper()
+		before := rig.Sh(t, node.VM, plant, record, rig.NodeDaemon)
+		result := make(chan error, 1)
+		go func() { result <- operation(node) }()
+		rig.Sh(t, node.VM, vanish, record, rig.NodeDaemon, before)
+		require.NoError(t, <-result)
+	}
+	survive(v.Stage)
+	assert.Equal(t, 2, v.Paths(t, node))
+	survive(v.Unstage)
+	require.NoError(t, rig.CheckNodeClean(t.Context(), node.VM))
+}
+
 func TestNoSilentFallbackToOnePath(t *testing.T) {
 	suite.Begin(t)
 	node := suite.Node1
