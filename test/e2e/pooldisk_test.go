@@ -139,7 +139,8 @@ func TestAPauseSparesOthersAndARevokeEndsIt(t *testing.T) {
 // BenchmarkSnapshotPause gives the figure in docs/arrays/agent-pools.md.
 func BenchmarkSnapshotPause(b *testing.B) {
 	const extents = 32768
-	agent, class := startPool(b, rig.AgentSpec{Name: "disk", Port: 8452, Device: lab.SpareDisks[0]})
+	disk := rig.NewSlicer(b, suite.Lab, lab.SpareDisks[0]).Slice(b, "disk", 2<<10)
+	agent, class := startPool(b, rig.AgentSpec{Name: "disk", Port: 8452, Device: disk.Path})
 	v := suite.Create(b, rig.Claim{Block: true, SizeMiB: extents * 8 / 1024, Parameters: class})
 	agent.Sh(b, `dd if=/dev/zero of="$(bytes "$1")" bs=8M count=$(($2 / 1024)) oflag=direct conv=notrunc status=none
 		seq -f 'fpunch %.0fk 4k' 0 8 $(($2 * 8 - 1)) | xfs_io "$(bytes "$1")" >/dev/null`, v.Handle(), strconv.Itoa(extents))

@@ -19,7 +19,7 @@ import (
 )
 
 func (e *environment) startArrays(ctx context.Context) (err error) {
-	e.large, err = rig.StartAgent(ctx, e.lab, rig.AgentSpec{Name: "san1", Port: 8451, Device: lab.SpareDisks[0]})
+	e.large, err = rig.StartAgent(ctx, e.lab, rig.AgentSpec{Name: "san1", Port: 8451, ImageMiB: 48 << 10, Disk: lab.SpareDisks[0]})
 	if err != nil {
 		return err
 	}
