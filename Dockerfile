@@ -17,7 +17,7 @@ FROM $BASE_IMAGE
 # No open-iscsi or multipath-tools: the driver runs the host's own, which match the host's daemons.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        ca-certificates cryptsetup-bin e2fsprogs mount util-linux xfsprogs \
+        ca-certificates cryptsetup-bin e2fsprogs mount restic util-linux xfsprogs \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/*
 # Without this file, mount takes SELinux for disabled, and silently drops the kubelet's context= option.

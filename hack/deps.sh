@@ -8,7 +8,7 @@ PATH=$PATH:/usr/sbin:/sbin
 wanted=()
 for purpose; do
 	case $purpose in
-	unit) wanted+=(mke2fs:e2fsprogs mkfs.xfs:xfsprogs cryptsetup:cryptsetup-bin losetup:mount) ;;
+	unit) wanted+=(mke2fs:e2fsprogs mkfs.xfs:xfsprogs cryptsetup:cryptsetup-bin losetup:mount restic:restic) ;;
 	lint) wanted+=(shellcheck:shellcheck gcc:build-essential) ;;
 	lab) wanted+=(qemu-system-x86_64:qemu-system-x86 qemu-img:qemu-utils mmdebstrap:mmdebstrap ip:iproute2) ;;
 	image) wanted+=(buildah:buildah mmdebstrap:mmdebstrap) ;;
