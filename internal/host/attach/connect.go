@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/lunar-csi/lunar/internal/base/wait"
 	"github.com/lunar-csi/lunar/internal/host/blockdev"
 	"github.com/lunar-csi/lunar/internal/host/iscsi"
 	"github.com/lunar-csi/lunar/internal/host/multipath"
@@ -115,7 +116,7 @@ func (t *ISCSI) assemble(ctx context.Context, v Volume, paths []blockdev.Device)
 		return "", err
 	}
 	others := slices.DeleteFunc(disksOf(v), func(disk scsi.Disk) bool { return slices.Contains(paths, disk.Device()) })
-	outcomes := eachDisk(others, func(disk scsi.Disk) error {
+	outcomes := wait.All(others, func(disk scsi.Disk) error {
 		// A disk at another LUN is left from an earlier grant. It may be silent now, and later lead to another volume.
 		if disk.LUN != v.LUN {
 			return t.remove(ctx, disk, v.WWID)

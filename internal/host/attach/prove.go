@@ -30,7 +30,7 @@ func (t *ISCSI) Prove(ctx context.Context, v Volume) error {
 	if t.isSevered(v.WWID) {
 		return ErrRevoked
 	}
-	failures := eachDisk(disksOf(v), func(disk scsi.Disk) error {
+	failures := wait.All(disksOf(v), func(disk scsi.Disk) error {
 		err := t.prove(ctx, disk, v.WWID)
 		// A disk that an earlier version attached has no note yet. A failure to write one must not stop a teardown.
 		if err == nil && !v.Multipath {
@@ -92,7 +92,7 @@ func (t *ISCSI) Sever(ctx context.Context, v Volume) error {
 		// Removing a disk can wait for I/O that is queued.
 		err = multipath.FailQueued(m)
 	}
-	err = errors.Join(err, errors.Join(eachDisk(disksOf(v), func(disk scsi.Disk) error { return t.remove(ctx, disk, v.WWID) })...))
+	err = errors.Join(err, errors.Join(wait.All(disksOf(v), func(disk scsi.Disk) error { return t.remove(ctx, disk, v.WWID) })...))
 	if found {
 		err = errors.Join(err, multipath.StopQueueing(ctx, m))
 	}
@@ -116,6 +116,3 @@ func (t *ISCSI) remove(ctx context.Context, disk scsi.Disk, wwid string) error {
 	_ = dropNote(disk)
 	return nil
 }
-
-// eachDisk works on all disks at once, so that a dead path delays no other.
-func eachDisk(disks []scsi.Disk, work func(scsi.Disk) error) []error { return wait.All(disks, work) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/lunar-csi/lunar/internal/base/wait"
 	"github.com/lunar-csi/lunar/internal/host/multipath"
 	"github.com/lunar-csi/lunar/internal/host/scsi"
 	"github.com/lunar-csi/lunar/pkg/array"
@@ -13,7 +14,7 @@ import (
 // Resize implements Transport. It fails while any path is down: a map cannot be larger than one of its paths.
 func (t *ISCSI) Resize(ctx context.Context, v Volume, sizeBytes int64) error {
 	disks := disksOf(v)
-	err := errors.Join(eachDisk(disks, func(disk scsi.Disk) error {
+	err := errors.Join(wait.All(disks, func(disk scsi.Disk) error {
 		// A rescan also renews the cached WWID, and would hide a stale disk.
 		if err := t.prove(ctx, disk, v.WWID); err != nil {
 			return err

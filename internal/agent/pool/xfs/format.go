@@ -3,13 +3,13 @@ package xfs
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strconv"
 
+	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
 	"github.com/lunar-csi/lunar/internal/host/blockdev"
@@ -38,11 +38,11 @@ func PrepareDisk(ctx context.Context, path string) (Filesystem, error) {
 	if err := checkTools(ctx); err != nil {
 		return Filesystem{}, err
 	}
-	uuid, err := prepare(ctx, device, false)
+	id, err := prepare(ctx, device, false)
 	if err != nil {
 		return Filesystem{}, fmt.Errorf("make a pool on %s: %w", path, err)
 	}
-	return Filesystem{UUID: uuid}, nil
+	return Filesystem{UUID: id}, nil
 }
 
 // IsOn reports whether this disk holds the filesystem.
@@ -57,7 +57,7 @@ func (f Filesystem) IsOn(path string) (bool, error) {
 
 // prepare goes by the device alone, so that it can be interrupted anywhere, and the device renamed meanwhile.
 // justMade spares an image that this call to init has created from being read through.
-func prepare(ctx context.Context, device blockdev.Device, justMade bool) (uuid string, err error) {
+func prepare(ctx context.Context, device blockdev.Device, justMade bool) (id string, err error) {
 	if err := checkShape(device); err != nil {
 		return "", err
 	}
@@ -99,16 +99,16 @@ func prepare(ctx context.Context, device blockdev.Device, justMade bool) (uuid s
 			return "", err
 		}
 	}
-	uuid = newUUID()
-	return uuid, format(ctx, device, uuid)
+	id = uuid.NewString()
+	return id, format(ctx, device, id)
 }
 
 // format has the marker on the device for as long as the filesystem is incomplete, and so never mounted.
-func format(ctx context.Context, device blockdev.Device, uuid string) error {
-	if err := writeMarker(device, fmt.Appendf(nil, markerFormat, uuid)); err != nil {
+func format(ctx context.Context, device blockdev.Device, id string) error {
+	if err := writeMarker(device, fmt.Appendf(nil, markerFormat, id)); err != nil {
 		return err
 	}
-	if _, err := hostexec.Run(ctx, "mkfs.xfs", append(mkfsArgs(uuid, markerOffset(device)), device.Path())...); err != nil {
+	if _, err := hostexec.Run(ctx, "mkfs.xfs", append(mkfsArgs(id, markerOffset(device)), device.Path())...); err != nil {
 		return fmt.Errorf("format it, which the next init tries again: %w", err)
 	}
 	if err := device.Flush(); err != nil {
@@ -117,7 +117,7 @@ func format(ctx context.Context, device blockdev.Device, uuid string) error {
 	return writeMarker(device, nil)
 }
 
-func mkfsArgs(uuid string, size int64) []string {
+func mkfsArgs(id string, size int64) []string {
 	// Each first write and each shared extent goes through the log, so it gets four times its usual share.
 	logSize := min(max(size/512, 64*mib), gib) / mib * mib
 	return []string{
@@ -125,7 +125,7 @@ func mkfsArgs(uuid string, size int64) []string {
 		"-q", "-f", "-K", "-L", label,
 		"-b", "size=" + strconv.FormatInt(blockSize, 10),
 		// A reverse map would be one more tree to change for each extent of a snapshot.
-		"-m", "crc=1,reflink=1,rmapbt=0,uuid=" + uuid,
+		"-m", "crc=1,reflink=1,rmapbt=0,uuid=" + id,
 		"-d", fmt.Sprintf("size=%d,extszinherit=%d,cowextsize=%[2]d", size, extentHint/blockSize),
 		"-l", "size=" + strconv.FormatInt(logSize, 10),
 	}
@@ -147,11 +147,11 @@ func readMarker(device blockdev.Device) (string, error) {
 	return parseMarker(block), err
 }
 
-func parseMarker(block []byte) (uuid string) {
-	if _, err := fmt.Fscanf(bytes.NewReader(block), markerFormat, &uuid); err != nil || !uuidShape.MatchString(uuid) {
+func parseMarker(block []byte) (id string) {
+	if _, err := fmt.Fscanf(bytes.NewReader(block), markerFormat, &id); err != nil || !uuidShape.MatchString(id) {
 		return ""
 	}
-	return uuid
+	return id
 }
 
 // superblock is empty for anything but XFS.
@@ -163,7 +163,7 @@ func readSuperblock(device blockdev.Device) (superblock, error) {
 		return superblock{}, err
 	}
 	// These are sb_uuid and sb_fname of the kernel's struct xfs_dsb.
-	return superblock{uuid: spellUUID(block[32:48]), label: unix.ByteSliceToString(block[108:120])}, nil
+	return superblock{uuid: uuid.UUID(block[32:48]).String(), label: unix.ByteSliceToString(block[108:120])}, nil
 }
 
 func readBlock(device blockdev.Device, offset int64) ([]byte, error) {
@@ -172,15 +172,4 @@ func readBlock(device blockdev.Device, offset int64) ([]byte, error) {
 		_, err := reader.ReadAt(block, offset)
 		return err
 	})
-}
-
-func newUUID() string {
-	var id [16]byte
-	_, _ = rand.Read(id[:]) // It never fails.
-	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
-	return spellUUID(id[:])
-}
-
-func spellUUID(id []byte) string {
-	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
 }
