@@ -134,6 +134,8 @@ func (m *Manager) round(ctx context.Context) error {
 	if m.config.Enabled {
 		m.answerRestartRequests(ctx, open)
 		m.removeSpentTaints(ctx)
+	} else {
+		m.reportSpentTaints(ctx)
 	}
 	return nil
 }

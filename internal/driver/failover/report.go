@@ -124,6 +124,13 @@ func (r *reporter) tell(v volume, kind, why, message string) {
 	}
 }
 
+func (r *reporter) warnNode(node *corev1.Node, why, message string) {
+	klog.InfoS("Failover", "reason", why, "node", node.Name, "message", message)
+	if r.events != nil {
+		r.events.Event(&corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}, corev1.EventTypeWarning, why, message)
+	}
+}
+
 var statusPrefix = regexp.MustCompile(`rpc error: code = \w+ desc = `)
 
 // describe leaves out the gRPC code that the controller's errors carry for the sidecars.

@@ -100,6 +100,19 @@ func TestATaintRunsOut(t *testing.T) {
 	})
 }
 
+func TestATaintThatOutlivesTheSwitchIsReported(t *testing.T) {
+	inWorld(t, options{off: true}, func(w *world) {
+		node := w.node(first)
+		node.Spec.Taints = []corev1.Taint{{Key: "iscsi.lunar.csi/detaching-csi-1", TimeAdded: new(metav1.Now())}}
+		w.put(node)
+		time.Sleep(askPause)
+		events, err := w.api.CoreV1().Events(metav1.NamespaceDefault).List(w.Context(), metav1.ListOptions{})
+		require.NoError(t, err)
+		require.Len(t, events.Items, 1)
+		assert.Contains(t, events.Items[0].Message, "kubectl taint node node1 iscsi.lunar.csi/detaching-csi-1-")
+	})
+}
+
 func TestWhatIsNotRestarted(t *testing.T) {
 	for why, arrange := range map[string]func(*world){
 		"claim data has the annotation": func(w *world) { annotate(w, "", "false") },

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +20,8 @@ const (
 	taintPrefix = ids.DriverName + "/detaching-"
 	// longestTaint keeps a pod that never ends from closing its node for good.
 	longestTaint = 5 * time.Minute
+
+	reasonTaintLeft = "FailoverTaintLeft"
 )
 
 func taintKey(attachment string) string {
@@ -48,6 +51,22 @@ func (m *Manager) removeSpentTaints(ctx context.Context) {
 				pause(ctx, askPause)
 			}
 		})
+	}
+}
+
+// reportSpentTaints stands in for their removal, the right to which goes when failover is switched off.
+func (m *Manager) reportSpentTaints(ctx context.Context) {
+	for _, node := range m.cache.nodes.all() {
+		for _, taint := range node.Spec.Taints {
+			if !m.cache.spent(taint) {
+				continue
+			}
+			m.start(ctx, "report "+node.Name+" "+taint.Key, func(ctx context.Context) {
+				m.report.warnNode(node, reasonTaintLeft, fmt.Sprintf(
+					"failover was switched off while its taint kept new pods from node %[1]s: run kubectl taint node %[1]s %[2]s-", node.Name, taint.Key))
+				pause(ctx, repeatPause)
+			})
+		}
 	}
 }
 
