@@ -23,6 +23,8 @@ const (
 	Dir = "/var/lib/lunar-lab"
 	// DataDisk is the array's second disk, blank in a new lab.
 	DataDisk = "/dev/vdb"
+	// SSHKeyFile is made for each lab, and logs in to its machines as root.
+	SSHKeyFile = keyFile
 
 	lockFile  = "/run/lunar-lab.lock"
 	keptFile  = Dir + "/kept"
