@@ -1,16 +1,19 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/lunar-csi/lunar/internal/base/version"
+	"github.com/lunar-csi/lunar/internal/ops/driverpods"
 )
 
 // kubeFlags choose a cluster as kubectl's do.
@@ -49,4 +52,16 @@ func (f *kubeFlags) restConfig() (*rest.Config, error) {
 	config.QPS, config.Burst = 50, 100
 	config.WarningHandler = rest.NewWarningWriter(os.Stderr, rest.WarningWriterOptions{Deduplicate: true})
 	return config, nil
+}
+
+// driverPods finds Lunar's pods. Without a namespace, it looks for Lunar's.
+func (f *kubeFlags) driverPods(ctx context.Context, namespace string) (*driverpods.Set, error) {
+	const patience = 30 * time.Second
+	api, err := f.restConfig()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return driverpods.Find(ctx, api, namespace)
 }

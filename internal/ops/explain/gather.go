@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/lunar-csi/lunar/internal/base/wait"
+	"github.com/lunar-csi/lunar/internal/ops/driverpods"
 	"github.com/lunar-csi/lunar/internal/ops/podexec"
 )
 
@@ -67,14 +68,14 @@ func (c Cluster) gather(ctx context.Context, name types.NamespacedName) *facts {
 
 func (c Cluster) readObjects(ctx context.Context, f *facts) {
 	core, storage, claim := c.Client.CoreV1(), c.Client.StorageV1(), f.claim.value
-	driver := metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=lunar"}
+	driver := metav1.ListOptions{LabelSelector: driverpods.Selector}
 	var (
 		group   sync.WaitGroup
 		all     metav1.ListOptions
 		binding fact[*rbacv1.ClusterRoleBinding]
 	)
 	group.Go(func() {
-		binding = get(ctx, "Lunar's binding", controllerBinding, c.Client.RbacV1().ClusterRoleBindings().Get)
+		binding = get(ctx, "Lunar's binding", driverpods.Binding, c.Client.RbacV1().ClusterRoleBindings().Get)
 	})
 	group.Go(func() {
 		f.classes = list(ctx, "StorageClasses", all, storage.StorageClasses().List, func(l *storagev1.StorageClassList) []storagev1.StorageClass { return l.Items })

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/lunar-csi/lunar/internal/ops/driverpods"
 	"github.com/lunar-csi/lunar/internal/ops/inspect"
 	"github.com/lunar-csi/lunar/internal/ops/podexec"
 )
@@ -116,7 +117,7 @@ func TestAPodThatOnlyLooksLikeLunarsIsNotAsked(t *testing.T) {
 
 	c = withLookalike()
 	require.NoError(t, c.Tracker().Add(&rbacv1.ClusterRoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: controllerBinding},
+		ObjectMeta: metav1.ObjectMeta{Name: driverpods.Binding},
 		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: "lunar", Name: "lunar-controller"}},
 	}))
 	assert.True(t, c.explain(t.Context()).Healthy)

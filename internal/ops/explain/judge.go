@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/lunar-csi/lunar/internal/base/report"
+	"github.com/lunar-csi/lunar/internal/ops/driverpods"
 )
 
 const maxTextBytes = 2000
@@ -126,8 +127,8 @@ func unknown(err error) Link {
 	case apierrors.IsUnauthorized(err):
 		l.Detail += ": not logged in"
 		return l.fix("Renew the kubeconfig's credentials.")
-	case errors.Is(err, errLookalikes):
-		return l.fix("Use a kubeconfig that may get the ClusterRoleBinding " + controllerBinding + ", which names Lunar's namespace, or relabel the other pods.")
+	case errors.Is(err, driverpods.ErrLookalikes):
+		return l.fix("Use a kubeconfig that may get the ClusterRoleBinding " + driverpods.Binding + ", which names Lunar's namespace, or relabel the other pods.")
 	case errors.Is(err, context.DeadlineExceeded):
 		l.Detail += ": no answer in time"
 		return l.fix("Check the connection to the cluster and its nodes, or raise --timeout.")

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lunar-csi/lunar/internal/csi/reason"
+	"github.com/lunar-csi/lunar/internal/ops/driverpods"
 	"github.com/lunar-csi/lunar/internal/ops/inspect"
 )
 
@@ -45,7 +46,7 @@ func (f *facts) pathsLink(n *nodeFacts) Link {
 }
 
 func (f *facts) silentDriver(n *nodeFacts) Link {
-	pod := f.driverPod("node", n.name)
+	pod := f.driverPod(driverpods.Node, n.name)
 	return link(Unknown, "the node's driver does not report on the volume").because("%s", n.report.value.HealthError).
 		fix("Read its log:", f.kubectl("-n %s logs %s", pod.Namespace, pod.Name))
 }
@@ -76,7 +77,7 @@ func (f *facts) mountLink(n *nodeFacts) Link {
 	}
 	if held := find(pods, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodPending }); held != nil {
 		mounted.Status = Warning
-		return mounted.because("The volume is mounted, and pod %s is still Pending: %s", held.Name, whyNotRunning(held)).
+		return mounted.because("The volume is mounted, and pod %s is still Pending: %s", held.Name, driverpods.WhyNotRunning(held)).
 			fix("If that lasts, it is not for this claim:", f.kubectl("-n %s describe pod %s", held.Namespace, held.Name))
 	}
 	return mounted

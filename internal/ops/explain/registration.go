@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lunar-csi/lunar/internal/csi/reason"
+	"github.com/lunar-csi/lunar/internal/ops/driverpods"
 )
 
 func (f *facts) registrationLink(n *nodeFacts) Link {
@@ -33,7 +34,7 @@ func (f *facts) registrationLink(n *nodeFacts) Link {
 
 func (f *facts) ownRegistration(n *nodeFacts) Link {
 	const detail = "the driver is not registered on the node"
-	pod, iqn := f.driverPod("node", n.name), f.host(n.name).IQN
+	pod, iqn := f.driverPod(driverpods.Node, n.name), f.host(n.name).IQN
 	switch {
 	case f.driverPods.err != nil && iqn == "":
 		return link(Broken, detail).fix("Check that a pod of Lunar's DaemonSet runs there, and read its log.")
@@ -41,8 +42,8 @@ func (f *facts) ownRegistration(n *nodeFacts) Link {
 		return unknown(f.driverPods.err)
 	case pod == nil:
 		return f.noNodePod(link(Broken, detail), n.node.value)
-	case !driverRuns(pod):
-		return link(Broken, "the driver is not running on the node").because("Pod %s/%s: %s", pod.Namespace, pod.Name, whyNotRunning(pod)).
+	case !driverpods.Runs(pod):
+		return link(Broken, "the driver is not running on the node").because("Pod %s/%s: %s", pod.Namespace, pod.Name, driverpods.WhyNotRunning(pod)).
 			fix("Mend what stops it:", f.kubectl("-n %s describe pod %s", pod.Namespace, pod.Name))
 	case iqn == "":
 		return link(Broken, detail).because("Pod %s/%s runs, but the kubelet has not registered it.", pod.Namespace, pod.Name).

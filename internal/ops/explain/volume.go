@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/lunar-csi/lunar/internal/base/report"
+	"github.com/lunar-csi/lunar/internal/ops/driverpods"
 	"github.com/lunar-csi/lunar/internal/ops/inspect"
 )
 
@@ -62,7 +63,7 @@ func (f *facts) foreignVolume() Link {
 }
 
 // controllerReady tells that the sidecars run too. It needs a controller that has answered.
-func (f *facts) controllerReady() bool { return podReady(f.controller()) }
+func (f *facts) controllerReady() bool { return driverpods.Ready(f.controller()) }
 
 func (f *facts) noController() Link {
 	// A volume that exists may be fine, but nothing can tell.
@@ -75,7 +76,7 @@ func (f *facts) noController() Link {
 		return l.because("No pod of Lunar's controller exists, so no volume is made, attached or detached.").
 			fix("Install the chart, or see why its Deployment has no pod:", f.kubectl("describe deployments --all-namespaces -l app.kubernetes.io/name=lunar"))
 	}
-	return l.because("Pod %s/%s is not ready: %s", pod.Namespace, pod.Name, whyNotRunning(pod)).
+	return l.because("Pod %s/%s is not ready: %s", pod.Namespace, pod.Name, driverpods.WhyNotRunning(pod)).
 		fix("Mend what stops it:", f.kubectl("-n %s describe pod %s", pod.Namespace, pod.Name))
 }
 
@@ -124,7 +125,7 @@ func (f *facts) noRoom(arrays []inspect.ArrayState) Link {
 
 func (f *facts) inController(command string) Command {
 	pod := f.controller()
-	return f.kubectl("-n %s exec %s -c %s -- csi-driver %s %s", pod.Namespace, pod.Name, driverContainer, command, strings.Join(servedWith(pod, "--config"), " "))
+	return f.kubectl("-n %s exec %s -c %s -- csi-driver %s %s", pod.Namespace, pod.Name, driverpods.Container, command, strings.Join(driverpods.ServedWith(pod, "--config"), " "))
 }
 
 func (f *facts) unusableArray(a inspect.ArrayState) Link {

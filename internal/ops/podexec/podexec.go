@@ -46,10 +46,8 @@ func Run(ctx context.Context, config *rest.Config, command Command) ([]byte, err
 		case ctx.Err() != nil:
 			// The streams may still be writing.
 			return nil, ctx.Err()
-		case err != nil && len(stderr.data) > 0:
-			return nil, fmt.Errorf("%s: %w", strings.TrimSpace(string(stderr.data)), err)
 		case err != nil:
-			return nil, withKind(err, command.Pod)
+			return nil, failure(err, stderr, command.Pod)
 		case stdout.overflowed:
 			return nil, fmt.Errorf("it printed more than %d bytes", maxOutputBytes)
 		}
@@ -57,8 +55,12 @@ func Run(ctx context.Context, config *rest.Config, command Command) ([]byte, err
 	})
 }
 
-// withKind restores the API server's refusal, of which the SPDY client keeps only the words.
-func withKind(err error, pod string) error {
+// failure adds the command's standard error, or restores the API server's refusal, of which the SPDY client keeps
+// only the words.
+func failure(err error, stderr *capped, pod string) error {
+	if complaint := strings.TrimSpace(string(stderr.data)); complaint != "" {
+		return fmt.Errorf("%s: %w", complaint, err)
+	}
 	if _, reason, refused := strings.Cut(err.Error(), " is forbidden: "); refused {
 		return apierrors.NewForbidden(corev1.Resource("pods"), pod, errors.New(reason))
 	}
