@@ -209,6 +209,7 @@ func (d *Driver) Run(ctx context.Context) error {
 func (d *Driver) start(tasks *tasks) {
 	if d.options.Config != nil {
 		tasks.run(d.options.Config.Watch)
+		d.followLosses(tasks)
 	}
 	if d.controller != nil && d.options.SweepInterval > 0 {
 		tasks.run(func(ctx context.Context) {

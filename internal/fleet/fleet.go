@@ -1,4 +1,5 @@
-// Package fleet holds the configured arrays, and checks by their serials that none has been swapped for another.
+// Package fleet holds the configured arrays, checks by their serials that none has been swapped for another,
+// and knows which have been declared lost.
 package fleet
 
 import (
@@ -85,7 +86,7 @@ func TopologyOf(backend array.Array, configured map[string]string) (map[string]s
 // Cluster returns the name that marks what this cluster owns.
 func (f *Fleet) Cluster() string { return f.cluster }
 
-// Arrays returns the arrays in the config's order. The caller must not change the slice.
+// Arrays returns the arrays in the config's order, lost ones included. The caller must not change the slice.
 func (f *Fleet) Arrays() []*Array { return f.arrays }
 
 // Lookup finds an array by name.

@@ -27,13 +27,14 @@ type Array struct {
 // Verify checks that the array has the right serial, unless that was done since the last reload and the last Doubt.
 func (a *Array) Verify(ctx context.Context) error {
 	if a.verified() {
-		return nil
+		return a.checkNotLost()
 	}
 	return a.VerifyNow(ctx)
 }
 
 // VerifyNow asks the array for its serial, and compares it with the configured one and with the first that
 // was seen under this name. Its errors never match array.ErrNotFound, which a delete would take for success.
+// A lost array is [ErrLost], and is not asked.
 func (a *Array) VerifyNow(ctx context.Context) error {
 	failures := a.failures.Load()
 	if err := a.compareSerial(ctx); err != nil {
@@ -41,7 +42,7 @@ func (a *Array) VerifyNow(ctx context.Context) error {
 		return err
 	}
 	a.verifiedAt.Store(&failures)
-	return nil
+	return a.checkNotLost()
 }
 
 func (a *Array) verified() bool {
@@ -59,12 +60,21 @@ func (a *Array) InDoubt() bool { return a.failures.Load() > 0 && !a.verified() }
 func (a *Array) Doubt() { a.failures.Add(1) }
 
 func (a *Array) compareSerial(ctx context.Context) error {
+	if !a.serials.losses.wereRead() {
+		if _, err := a.serials.readLosses(ctx); err != nil {
+			return unreadableNote(err)
+		}
+	}
+	if loss, lost := a.serials.losses.of(a.Name); lost {
+		return loss.Err()
+	}
 	serial, err := Timed(a.Name, "Serial", func() (string, error) { return a.Backend.Serial(ctx) })
 	switch {
 	case errors.Is(err, array.ErrDenied):
 		return fmt.Errorf("read its serial: %w", err)
 	case err != nil:
-		return array.Errorf(array.ErrUnavailable, "read its serial: %s", err.Error())
+		return array.Errorf(array.ErrUnavailable, "read its serial: %s; if the array is gone for good, the last resort is "+
+			"csi-driver declare-lost %s", err.Error(), a.Name)
 	case serial == "":
 		return array.Errorf(array.ErrUnavailable, "it reports no serial")
 	case a.Serial != "" && serial != a.Serial:
@@ -73,10 +83,14 @@ func (a *Array) compareSerial(ctx context.Context) error {
 	first, err := a.serials.remember(ctx, a.Name, serial)
 	switch {
 	case err != nil:
-		return array.Errorf(array.ErrUnavailable, "compare its serial with the first that was seen: %s", err.Error())
+		return unreadableNote(err)
 	case first != serial:
 		return array.Errorf(ErrWrongArray, "it has serial %q, and had %q before: point the name back at the array that holds "+
 			"its volumes, and give a new array a new name; if nothing is left of the old one, run csi-driver forget-serial", serial, first)
 	}
 	return nil
+}
+
+func unreadableNote(err error) error {
+	return array.Errorf(array.ErrUnavailable, "compare its serial with the first that was seen: %s", err.Error())
 }

@@ -35,6 +35,7 @@ func (m *SerialMemory) Remember(_ context.Context, name, serial string) (string,
 type serials struct {
 	store  SerialStore
 	cached sync.Map
+	losses losses
 }
 
 type note struct {

@@ -32,7 +32,8 @@ func (s *Service) ControllerGetCapabilities(context.Context, *csi.ControllerGetC
 		csi.ControllerServiceCapability_RPC_LIST_VOLUMES,
 		csi.ControllerServiceCapability_RPC_GET_VOLUME_HEALTH,
 		csi.ControllerServiceCapability_RPC_LIST_VOLUME_HEALTH)
-	offer(slices.ContainsFunc(arrays, is[array.Snapshotter]),
+	// The snapshots of a lost array are still to be deleted after it has left the config.
+	offer(slices.ContainsFunc(arrays, is[array.Snapshotter]) || len(s.fleet().Losses()) > 0,
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT,
 		csi.ControllerServiceCapability_RPC_GET_SNAPSHOT,
 		csi.ControllerServiceCapability_RPC_LIST_SNAPSHOTS)

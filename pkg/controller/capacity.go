@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"math"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -17,6 +18,10 @@ import (
 // GetCapacity sums the free space of the arrays that a class could use in a topology.
 func (s *Service) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
 	c, err := class.Parse(s.fleet(), req.GetParameters(), nil)
+	if errors.Is(err, fleet.ErrLost) {
+		// After an error, the scheduler would go by the last figure.
+		return &csi.GetCapacityResponse{MaximumVolumeSize: wrapperspb.Int64(0)}, nil
+	}
 	if err != nil {
 		return nil, invalid("get capacity", err)
 	}

@@ -79,7 +79,7 @@ func (s *Service) unansweredFirst(r *volumeRequest) []*fleet.Array {
 	stored, _ := s.unanswered.Load(r.name)
 	name, _ := stored.(string)
 	first, ok := r.fleet.Lookup(name)
-	if !ok {
+	if _, lost := r.fleet.Loss(name); !ok || lost {
 		return arrays
 	}
 	return slices.Insert(slices.DeleteFunc(arrays, func(a *fleet.Array) bool { return a == first }), 0, first)

@@ -36,6 +36,9 @@ func deleteVolume(ctx context.Context, o object) error {
 
 // delete holds what all deletes share. What is not there counts as deleted, if the right array says so.
 func (s *Service) delete(ctx context.Context, kind kind, id string, remove func(context.Context, object) error) error {
+	if s.Lost(id) {
+		return nil
+	}
 	o, err := resolve(s.fleet(), kind, id)
 	if isNotFound(err) {
 		return nil
@@ -63,7 +66,7 @@ func (s *Service) delete(ctx context.Context, kind kind, id string, remove func(
 // active controller runs it on a schedule.
 func (s *Service) Sweep(ctx context.Context) error {
 	f := s.fleet()
-	failures := wait.All(f.Arrays(), func(a *fleet.Array) error {
+	failures := wait.All(f.InService(), func(a *fleet.Array) error {
 		err := a.VerifyNow(ctx)
 		if err == nil {
 			err = deletion.Deleter{Backend: a.Backend, Cluster: f.Cluster(), ArrayName: a.Name}.Sweep(ctx)

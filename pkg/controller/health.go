@@ -29,6 +29,9 @@ var healthTypes = map[array.Severity]csi.VolumeHealthErrorType{
 
 // ControllerGetVolumeHealth reports what is wrong with a volume, its pool or its array.
 func (s *Service) ControllerGetVolumeHealth(ctx context.Context, req *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+	if loss, lost := lossOf(s.fleet(), req.GetVolumeId()); lost {
+		return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: healthToCSI(req.GetVolumeId(), []array.Finding{lostFinding(loss)})}, nil
+	}
 	o, err := resolve(s.fleet(), volumeKind, req.GetVolumeId())
 	if err != nil {
 		return nil, err
@@ -47,13 +50,13 @@ func (s *Service) ControllerGetVolumeHealth(ctx context.Context, req *csi.Contro
 	} else if err != nil {
 		findings = []array.Finding{unreachable(err)}
 	}
-	return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: healthToCSI(o, findings)}, nil
+	return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: healthToCSI(o.id(), findings)}, nil
 }
 
 // ControllerListVolumeHealth returns the unhealthy volumes among one page of all, so a page may be empty.
 func (s *Service) ControllerListVolumeHealth(ctx context.Context, req *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
 	f := s.fleet()
-	volumes, next, err := listVolumes(ctx, f.Cluster(), f.Arrays(), req, maxHealthPage)
+	volumes, next, err := listVolumes(ctx, f.Cluster(), f.InService(), req, maxHealthPage)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +67,7 @@ func (s *Service) ControllerListVolumeHealth(ctx context.Context, req *csi.Contr
 		group.Go(func() error {
 			o := object{kind: volumeKind, handle: volume.Handle, array: volume.array}
 			findings, err := volumeFindings(ctx, o)
-			entries[i] = healthToCSI(o, findings)
+			entries[i] = healthToCSI(o.id(), findings)
 			if isNotFound(err) {
 				// It was deleted after it was listed.
 				return nil
@@ -122,8 +125,8 @@ func hasLike(findings []array.Finding, finding array.Finding) bool {
 	return slices.ContainsFunc(findings, func(f array.Finding) bool { return f.Severity == finding.Severity && f.Reason == finding.Reason })
 }
 
-func healthToCSI(o object, findings []array.Finding) *csi.VolumeHealth {
-	health := &csi.VolumeHealth{VolumeId: o.id()}
+func healthToCSI(volumeID string, findings []array.Finding) *csi.VolumeHealth {
+	health := &csi.VolumeHealth{VolumeId: volumeID}
 	for _, finding := range distinct(findings) {
 		health.HealthStatuses = append(health.HealthStatuses, &csi.VolumeHealth_VolumeHealthEntry{
 			Status: healthTypes[finding.Severity], Reason: finding.Reason, Message: finding.Message,

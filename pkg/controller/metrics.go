@@ -25,6 +25,7 @@ const (
 
 var (
 	upDesc        = arrayDesc("up", "Whether the array's API answered, with the expected serial.")
+	lostDesc      = arrayDesc("lost", "1 for each array that was declared lost.")
 	availableDesc = arrayDesc("available_bytes", "The sum of the sizes of the volumes that could still be created.")
 	poolSizeDesc  = arrayDesc("pool_size_bytes", "The real space in the array's default pool.")
 	poolUsedDesc  = arrayDesc("pool_used_bytes", "The real space in use in the array's default pool.")
@@ -63,7 +64,7 @@ func (c *collector) countIfGone(o object, err error) error {
 }
 
 func (c *collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{upDesc, availableDesc, poolSizeDesc, poolUsedDesc, findingDesc, volumeDesc} {
+	for _, desc := range []*prometheus.Desc{upDesc, lostDesc, availableDesc, poolSizeDesc, poolUsedDesc, findingDesc, volumeDesc} {
 		descs <- desc
 	}
 	c.notFound.Describe(descs)
@@ -72,6 +73,9 @@ func (c *collector) Describe(descs chan<- *prometheus.Desc) {
 func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	for _, metric := range c.recentResults() {
 		metrics <- metric
+	}
+	for _, loss := range c.fleet().Losses() {
+		metrics <- prometheus.MustNewConstMetric(lostDesc, prometheus.GaugeValue, 1, loss.Array)
 	}
 	c.notFound.Collect(metrics)
 }
@@ -89,7 +93,9 @@ func (c *collector) recentHealth() map[string]ArrayHealth {
 	c.refresh()
 	health := map[string]ArrayHealth{}
 	for _, a := range c.fleet().Arrays() {
-		if p := c.patrols[a.Name]; p != nil {
+		if loss, lost := c.fleet().Loss(a.Name); lost {
+			health[a.Name] = ArrayHealth{Shared: []array.Finding{lostFinding(loss)}}
+		} else if p := c.patrols[a.Name]; p != nil {
 			health[a.Name] = ArrayHealth{Shared: p.shared, Volumes: maps.Clone(p.findings)}
 		}
 	}
@@ -104,12 +110,13 @@ func (c *collector) refresh() {
 	ctx, cancel := context.WithTimeout(context.Background(), c.timeout)
 	defer cancel()
 	f := c.fleet()
-	for _, a := range f.Arrays() {
+	arrays := f.InService()
+	for _, a := range arrays {
 		// A counter that starts at 0 shows its first rise.
 		c.notFound.WithLabelValues(a.Name)
 		c.patrols[a.Name] = cmp.Or(c.patrols[a.Name], newPatrol())
 	}
-	results := wait.All(f.Arrays(), func(a *fleet.Array) []prometheus.Metric { return arrayMetrics(ctx, f.Cluster(), a, c.patrols[a.Name]) })
+	results := wait.All(arrays, func(a *fleet.Array) []prometheus.Metric { return arrayMetrics(ctx, f.Cluster(), a, c.patrols[a.Name]) })
 	c.surveyed, c.results = time.Now(), slices.Concat(results...)
 }
 

@@ -45,6 +45,9 @@ func resolve(f *fleet.Fleet, kind kind, text string) (object, error) {
 	if err != nil {
 		return object{}, status.Errorf(codes.NotFound, "no such %s: %v", kind, err)
 	}
+	if loss, lost := f.Loss(id.Array); lost {
+		return object{}, givenUp(kind, id, loss)
+	}
 	a, ok := f.Lookup(id.Array)
 	if !ok {
 		return object{}, status.Errorf(codes.Unavailable, "%s %s is on array %s, which is not in the config: add it back", kind, id, id.Array)

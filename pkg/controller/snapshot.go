@@ -173,7 +173,7 @@ func (s *Service) listSnapshots(ctx context.Context, req *csi.ListSnapshotsReque
 		return []*csi.Snapshot{one.GetSnapshot()}, "", nil
 	}
 	f := s.fleet()
-	arrays, volume := slices.Clone(f.Arrays()), ""
+	arrays, volume := f.InService(), ""
 	if req.GetSourceVolumeId() != "" {
 		source, err := resolve(f, volumeKind, req.GetSourceVolumeId())
 		if err != nil {

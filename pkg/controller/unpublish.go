@@ -15,8 +15,11 @@ import (
 )
 
 // ControllerUnpublishVolume is the fence: once it succeeds, the node can no longer write to the volume.
-// An empty node ID stands for all nodes.
+// An empty node ID stands for all nodes. The one exception is a volume that is [Service.Lost].
 func (s *Service) ControllerUnpublishVolume(ctx context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+	if s.Lost(req.GetVolumeId()) {
+		return &csi.ControllerUnpublishVolumeResponse{}, nil
+	}
 	o, err := resolve(s.fleet(), volumeKind, req.GetVolumeId())
 	if isNotFound(err) {
 		return &csi.ControllerUnpublishVolumeResponse{}, nil

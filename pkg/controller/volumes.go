@@ -33,7 +33,7 @@ func (s *Service) ControllerGetVolume(ctx context.Context, req *csi.ControllerGe
 // ListVolumes returns one page of this cluster's volumes, over all arrays.
 func (s *Service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
 	f := s.fleet()
-	volumes, next, err := listVolumes(ctx, f.Cluster(), f.Arrays(), req, maxPage)
+	volumes, next, err := listVolumes(ctx, f.Cluster(), f.InService(), req, maxPage)
 	if err != nil {
 		return nil, err
 	}

@@ -117,7 +117,14 @@ func CheckSnapshot(parameters map[string]string) error {
 
 func namedArrays(f *fleet.Fleet, name string) ([]*fleet.Array, error) {
 	if name == "" {
-		return f.Arrays(), nil
+		arrays := f.InService()
+		if len(arrays) == 0 {
+			return nil, array.Errorf(fleet.ErrLost, "every array of the config was declared lost: add another, under a new name")
+		}
+		return arrays, nil
+	}
+	if loss, lost := f.Loss(name); lost {
+		return nil, fmt.Errorf("%w: use a class whose parameter %s names another, or none", loss.Err(), keyArray)
 	}
 	a, ok := f.Lookup(name)
 	if !ok {

@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"fmt"
+	"maps"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,10 +18,10 @@ import (
 // SerialsConfigMap holds a note for each array's name. The driver makes it, so no uninstall removes it.
 const SerialsConfigMap = "lunar-serials"
 
-// Serials keeps the notes in a ConfigMap. It is a fleet.SerialStore and a serials.Place.
+// Serials keeps the notes in a ConfigMap. It is a fleet.SerialStore, a fleet.LossStore and a serials.Place.
 type Serials struct {
 	Client corev1.ConfigMapsGetter
-	// Namespace may be empty for Recall and Forget, which then look in all.
+	// Namespace may be empty for a serials.Place's methods, which then look in all.
 	Namespace string
 	Cluster   string
 	// Optional makes Recall find no note, instead of failing, if the API cannot be read.
@@ -37,43 +38,56 @@ func (s Serials) String() string {
 // Remember implements fleet.SerialStore. A note binds whatever cluster it was made for, since the
 // PersistentVolumes beside it name the array alone.
 func (s Serials) Remember(ctx context.Context, name, serial string) (first string, err error) {
-	lostRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-	err = retry.OnError(retry.DefaultRetry, lostRace, func() (err error) {
-		first, err = s.remember(ctx, name, serial)
+	err = s.change(ctx, func(data map[string]string) error {
+		if text, noted := data[name]; noted {
+			note, err := serials.Decode([]byte(text))
+			first = note.Serial
+			return err
+		}
+		text, err := serials.Encode(s.Cluster, serial)
+		first, data[name] = serial, string(text)
 		return err
 	})
-	if apierrors.IsForbidden(err) {
-		return "", fmt.Errorf("%s: %w: install this release's chart or manifests, which give that right", s, err)
-	}
 	if err != nil {
-		return "", fmt.Errorf("%s: %w", s, err)
+		return "", err
 	}
 	return first, nil
 }
 
-func (s Serials) remember(ctx context.Context, name, serial string) (string, error) {
+// change edits the notes in one update, and starts over if another process came first.
+func (s Serials) change(ctx context.Context, edit func(data map[string]string) error) error {
+	lostRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+	err := retry.OnError(retry.DefaultRetry, lostRace, func() error { return s.changeOnce(ctx, edit) })
+	return s.withAdvice(err)
+}
+
+func (s Serials) withAdvice(err error) error {
+	if apierrors.IsForbidden(err) {
+		return fmt.Errorf("%s: %w: install this release's chart or manifests, which give the controller that right", s, err)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", s, err)
+	}
+	return nil
+}
+
+func (s Serials) changeOnce(ctx context.Context, edit func(data map[string]string) error) error {
 	client := s.Client.ConfigMaps(s.Namespace)
 	stored, err := client.Get(ctx, SerialsConfigMap, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		stored, err = client.Create(ctx, &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: SerialsConfigMap}}, metav1.CreateOptions{})
 	}
 	if err != nil {
-		return "", err
+		return err
 	}
-	if text, noted := stored.Data[name]; noted {
-		note, err := serials.Decode([]byte(text))
-		return note.Serial, err
+	edited := map[string]string{}
+	maps.Copy(edited, stored.Data)
+	if err := edit(edited); err != nil || maps.Equal(edited, stored.Data) {
+		return err
 	}
-	data, err := serials.Encode(s.Cluster, serial)
-	if err != nil {
-		return "", err
-	}
-	if stored.Data == nil {
-		stored.Data = map[string]string{}
-	}
-	stored.Data[name] = string(data)
+	stored.Data = edited
 	_, err = client.Update(ctx, stored, metav1.UpdateOptions{})
-	return serial, err
+	return err
 }
 
 // Recall implements serials.Place. It passes over another cluster's note, since a kubeconfig may lead anywhere.
@@ -108,7 +122,11 @@ func (s Serials) Forget(ctx context.Context, name string) (bool, error) {
 		return false, err
 	}
 	for _, stored := range holders {
+		if note, _ := (Notes{stored.Data}).Of(name); !note.Lost.IsZero() {
+			return false, serials.ErrRetired
+		}
 		delete(stored.Data, name)
+		delete(stored.Data, portalsKey(name))
 		if _, err := s.Client.ConfigMaps(stored.Namespace).Update(ctx, &stored, metav1.UpdateOptions{}); err != nil {
 			return false, fmt.Errorf("update %s: %w", s, err)
 		}
@@ -120,7 +138,7 @@ func (s Serials) Forget(ctx context.Context, name string) (bool, error) {
 func (s Serials) holding(ctx context.Context, name string) (holders []v1.ConfigMap, err error) {
 	found, err := s.find(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w: check --kubeconfig, --context and --driver-namespace, or pass --no-cluster", s, err)
+		return nil, err
 	}
 	for _, stored := range found {
 		if _, noted := stored.Data[name]; noted {
@@ -131,6 +149,14 @@ func (s Serials) holding(ctx context.Context, name string) (holders []v1.ConfigM
 }
 
 func (s Serials) find(ctx context.Context) ([]v1.ConfigMap, error) {
+	found, err := s.getOrList(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w: check --kubeconfig, --context and --driver-namespace, or pass --no-cluster", s, err)
+	}
+	return found, nil
+}
+
+func (s Serials) getOrList(ctx context.Context) ([]v1.ConfigMap, error) {
 	client := s.Client.ConfigMaps(s.Namespace)
 	if s.Namespace == metav1.NamespaceAll {
 		list, err := client.List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + SerialsConfigMap})

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/lunar-csi/lunar/internal/base/atomicfile"
+	"github.com/lunar-csi/lunar/internal/fleet"
 )
 
 // Dir keeps one cluster's notes under a state directory, a file for each. It is a fleet.SerialStore and a [Place].
@@ -43,11 +44,17 @@ func (d Dir) Recall(_ context.Context, name string) (string, error) {
 		return "", fmt.Errorf("%w: check --state-dir", err)
 	}
 	note, err := Decode(data)
+	if loss, lost := note.Loss(name); lost {
+		err = loss.Err()
+	}
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", d.path(name), err)
 	}
 	return note.Serial, nil
 }
+
+// RecallLosses implements [Place]. Only a cluster can declare a loss, since that takes the word of every node.
+func (Dir) RecallLosses(context.Context) ([]fleet.Loss, error) { return nil, nil }
 
 // Forget implements [Place].
 func (d Dir) Forget(_ context.Context, name string) (bool, error) {

@@ -61,7 +61,8 @@ func TestUnreadableNoteAdmitsNoArray(t *testing.T) {
 	dir := Dir{StateDir: t.TempDir(), Cluster: "prod"}
 	remember(t, dir, "san1", "one")
 	for content, says := range map[string]string{
-		"": "damaged", "{}": "damaged", `{"version": 1}`: "damaged", `{"version": 2, "serial": []}`: "upgrade the driver",
+		"": "damaged", "{}": "damaged", `{"version": 1}`: "damaged", `{"version": 3, "serial": []}`: "upgrade the driver",
+		`{"version": 2, "serial": "two"}`: "damaged", `{"version": 2, "serial": "two", "lost": "2026-03-01T10:00:00Z"}`: "declared lost",
 	} {
 		require.NoError(t, os.WriteFile(dir.path("san1"), []byte(content), 0o600))
 		for _, store := range []fleet.SerialStore{dir, ReadOnly(dir)} {
