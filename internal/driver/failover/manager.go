@@ -44,6 +44,7 @@ type Config struct {
 type Arrays interface {
 	Presence(ctx context.Context, volumeID, nodeID string) (controller.Presence, error)
 	Fence(ctx context.Context, volumeID, nodeID string) error
+	Lost(volumeID string) bool
 }
 
 // Manager watches for lost nodes and dead volumes. It is a [controller.Bars].

@@ -38,12 +38,12 @@ func (m *Manager) carryOut(ctx context.Context, key string) {
 	}
 	steps := []step{m.fence, m.awaitOperator, m.journal.markReleased}
 	if m.config.Enabled {
-		steps = []step{m.fence, m.removePods, m.release, m.journal.markReleased}
+		steps = []step{m.fence, m.awaitUnfenced, m.removePods, m.release, m.journal.markReleased}
 		m.report.state(f.Node, f.Volumes, reason.FailoverStarted, "taking the volume away from node "+f.Node+listPods(", with pod ", f.Pods))
 	}
 	switch err := m.take(ctx, f, steps...); {
 	case err == nil:
-		m.report.did(f.Volumes, actionFailedOver, fmt.Sprintf("the volume has left node %s, and can be attached elsewhere", f.Node))
+		m.report.did(m.withoutLost(f.Volumes), actionFailedOver, fmt.Sprintf("the volume has left node %s, and can be attached elsewhere", f.Node))
 	case errors.Is(err, errCalledOff) && m.take(ctx, f, m.journal.remove) == nil:
 		m.report.did(f.Volumes, actionCalledOff, fmt.Sprintf("node %s was not fenced, and keeps the volume", f.Node))
 	}
@@ -79,7 +79,9 @@ func (m *Manager) insist(ctx context.Context, f failover, s step) error {
 	}
 }
 
+// fence leaves the volumes of a lost array to awaitUnfenced.
 func (m *Manager) fence(ctx context.Context, f failover) error {
+	f.Volumes = m.withoutLost(f.Volumes)
 	if err := m.checkStillNeeded(ctx, f); err != nil {
 		return err
 	}

@@ -108,6 +108,9 @@ func (m *Manager) nodeID(ctx context.Context, v volume, node string) (string, er
 
 // presence asks the arrays how a node stands to each of the volumes.
 func (m *Manager) presence(ctx context.Context, node string, volumes ...volume) ([]controller.Presence, error) {
+	if err := m.checkNotLost(volumes); err != nil {
+		return nil, err
+	}
 	found := make([]controller.Presence, len(volumes))
 	return found, forEach(volumes, func(i int, v volume) error {
 		ctx, cancel := context.WithTimeout(ctx, askTimeout)

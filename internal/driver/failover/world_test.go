@@ -31,6 +31,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/lunar-csi/lunar/internal/csi/ids"
+	"github.com/lunar-csi/lunar/internal/fleet"
 	"github.com/lunar-csi/lunar/pkg/array"
 	"github.com/lunar-csi/lunar/pkg/controller"
 )
@@ -290,6 +291,7 @@ func (w *world) evict(eviction *policyv1.Eviction) error {
 type process struct {
 	ctx     context.Context
 	kill    context.CancelFunc
+	arrays  *fleet.Fleet
 	service *controller.Service
 	manager *Manager
 	// attaching holds the attachments that the attacher is working on.
@@ -300,8 +302,9 @@ func (w *world) startController() {
 	p := &process{attaching: map[placement]bool{}}
 	p.ctx, p.kill = context.WithCancel(context.Background())
 	var err error
-	p.service, err = controller.New(controller.Config{Cluster: "test", Arrays: []controller.Array{{Name: "san", Serial: "1", Backend: &san{w: w, p: p}}}})
+	p.arrays, err = fleet.New("test", []fleet.Config{{Name: "san", Serial: "1", Backend: &san{w: w, p: p}}}, nil)
 	require.NoError(w, err)
+	p.service = controller.NewReloading(func() *fleet.Fleet { return p.arrays }, nil)
 	api := &fake.Clientset{}
 	api.AddReactor("*", "*", func(action clienttesting.Action) (handled bool, reply runtime.Object, err error) {
 		if action.GetResource().Resource == "events" {
