@@ -86,6 +86,9 @@ func (r *volumeRequest) parseUse(capabilities []*csi.VolumeCapability, isCopy bo
 	case isCopy && !needsFormat:
 		// This tells the node that the volume may hold more than what its pod wrote.
 		r.context.FormatIfBlank = false
+	case !isCopy && r.class.Filled:
+		// A plain raw volume is never formatted anyway, and what fills it is what its pod once wrote.
+		r.context.FormatIfBlank = !needsFormat && !r.context.Ciphertext
 	case !isCopy && needsFormat && !written:
 		return errors.New("it would be empty and read-only, and so never formatted: " +
 			"give the claim a source, or a writable access mode and a class without the mount option ro")
@@ -102,10 +105,14 @@ func (r *volumeRequest) parseUse(capabilities []*csi.VolumeCapability, isCopy bo
 		r.formatSizes = r.formatSizes.Within(sizes)
 	}
 	r.usage = csiargs.UsageOf(r.context, accesses)
-	if !isCopy {
+	switch {
+	case isCopy:
+	case r.class.Filled:
+		r.usage.Holds, err = r.usage.ContentWhenCopied(csiargs.Unknown)
+	default:
 		r.usage.Holds = r.usage.ContentWhenNew()
 	}
-	return nil
+	return err
 }
 
 func (r *volumeRequest) parseSource(content *csi.VolumeContentSource) (source object, err error) {

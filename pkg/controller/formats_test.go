@@ -124,3 +124,26 @@ func TestCreateBegunByTheFirstReleaseIsFinished(t *testing.T) {
 	assert.Equal(t, id, volume.GetVolumeId())
 	assert.EqualValues(t, 301*mib, volume.GetCapacityBytes())
 }
+
+func TestAVolumeThatIsToBeFilledIsNeverFormatted(t *testing.T) {
+	r, _ := oneArray(t)
+	filled := values{"forClaim": "shop/data", "formatBlankCopies": "true", "csi.storage.k8s.io/pvc/name": "temporary"}
+	encrypted := values{"forClaim": "shop/data", "encryption": "luks2"}
+	for name, test := range map[string]struct {
+		options []option
+		usage   string
+	}{
+		"xfs":            {[]option{asFilesystem("xfs"), parameters(filled)}, "fs=xfs;holds=xfs"},
+		"any filesystem": {[]option{asFilesystem(""), parameters(filled)}, ";holds=raw"},
+		"only readers":   {[]option{usedAs(mount(manyReaders)), parameters(filled)}, "access=ROX"},
+		"encrypted":      {[]option{asFilesystem("ext4"), parameters(encrypted)}, "luks2;holds=luks2+ext4"},
+		"encrypted raw":  {[]option{asRaw, parameters(encrypted)}, "block;luks2;holds=luks2"},
+	} {
+		assert.NotContains(t, r.createVolume(name, test.options...).GetVolumeContext(), "formatIfBlank", name)
+		a := r.fleet().Arrays()[0]
+		volume, err := a.Backend.Find(t.Context(), nameOnArray(a, cluster, name))
+		require.NoError(t, err)
+		assert.Contains(t, volume.Labels.Usage, test.usage, name)
+		assert.Equal(t, "shop/data", volume.Labels.ClaimNamespace+"/"+volume.Labels.ClaimName)
+	}
+}

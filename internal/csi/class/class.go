@@ -15,6 +15,10 @@ import (
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
+// KeyForClaim marks a volume that an operator's command makes and fills. Its value is the claim that is to get the
+// volume, as NAMESPACE/NAME.
+const KeyForClaim = "forClaim"
+
 const (
 	keyArray             = "array"
 	keyDescription       = "description"
@@ -26,7 +30,7 @@ const (
 
 var (
 	nodeKeys   = []string{csiargs.KeyMkfsOptions, csiargs.KeyMinPaths, csiargs.KeyEncryption}
-	commonKeys = append([]string{keyArray, keyDescription, keyFSType, keyFormatBlankCopies}, nodeKeys...)
+	commonKeys = append([]string{keyArray, keyDescription, keyFSType, keyFormatBlankCopies, KeyForClaim}, nodeKeys...)
 )
 
 // Class is what a StorageClass and a VolumeAttributesClass together ask of a new volume.
@@ -35,6 +39,8 @@ type Class struct {
 	Arrays                    []*fleet.Array
 	Description               string
 	ClaimNamespace, ClaimName string
+	// Filled means that the volume gets its content from elsewhere, even if it is created empty.
+	Filled bool
 
 	values            map[string]string
 	context           csiargs.VolumeContext
@@ -66,16 +72,29 @@ func Parse(f *fleet.Fleet, parameters, mutable map[string]string) (Class, error)
 	c.formatBlankCopies, boolErr = parseBool(keyFormatBlankCopies, c.values[keyFormatBlankCopies])
 	c.context, contextErr = csiargs.ParseVolumeContext(pick(c.values, nodeKeys))
 	c.context.FSType, fsTypeErr = csiargs.ParseFSType(c.values[keyFSType])
-	if err := cmp.Or(boolErr, contextErr, fsTypeErr); err != nil {
+	if err := cmp.Or(boolErr, contextErr, fsTypeErr, c.parseForClaim()); err != nil {
 		return Class{}, err
 	}
 	return c, nil
 }
 
+func (c *Class) parseForClaim() error {
+	text := strings.TrimSpace(c.values[KeyForClaim])
+	if text == "" {
+		return nil
+	}
+	namespace, name, _ := strings.Cut(text, "/")
+	if namespace == "" || name == "" || strings.Contains(name, "/") {
+		return fmt.Errorf("%s is %.64q: want NAMESPACE/NAME", KeyForClaim, text)
+	}
+	c.ClaimNamespace, c.ClaimName, c.Filled = namespace, name, true
+	return nil
+}
+
 // VolumeContext returns what the node needs to know of a volume of this class.
 func (c Class) VolumeContext(isCopy bool) csiargs.VolumeContext {
 	context := c.context
-	context.FormatIfBlank = !isCopy || c.formatBlankCopies
+	context.FormatIfBlank = isCopy && c.formatBlankCopies || !isCopy && !c.Filled
 	return context
 }
 

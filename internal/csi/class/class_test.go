@@ -44,6 +44,7 @@ func TestParseRefuses(t *testing.T) {
 		`the nearest valid one is "limitIops"`: {mutable: values{"iops": "300"}},
 		"plain: it cannot modify volumes":      {values{"array": "plain"}, values{"description": ""}},
 		`formatBlankCopies is "yes"`:           {parameters: values{"formatBlankCopies": "yes"}},
+		`forClaim is "data"`:                   {parameters: values{"forClaim": "data"}},
 		`minPaths is "0"`:                      {parameters: values{"minPaths": "0"}},
 		"the most is 4096":                     {parameters: values{"description": strings.Repeat("x", 4096)}},
 	} {
