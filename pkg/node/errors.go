@@ -16,6 +16,9 @@ import (
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
+// repairAdvice goes with every sign of a damaged filesystem. A node is not told the claim's name.
+const repairAdvice = "stop the pod and check it with csi-driver repair NAMESPACE/CLAIM"
+
 var errRefused = errors.New("refused")
 
 // The first match wins. The kubelet unstages after the first four, and after no other.

@@ -105,10 +105,10 @@ func unexpected(ctx context.Context, req request, device blockdev.Device, want s
 		return refuse("it should hold %s and holds %s, so it is left unchanged: use a class whose fstype and encryption match it", want, found)
 	case !req.settings.FormatIfBlank:
 		return refuse("it should hold %s and has no signature; Lunar did not create it empty, so it is left unchanged: "+
-			"restore it or, if it is a copy of a never-used volume, use a class with formatBlankCopies", want)
+			"%s, or restore it or, if it is a copy of a never-used volume, use a class with formatBlankCopies", want, repairAdvice)
 	}
 	return refuse("it should hold %s and has no signature, but it is not blank, so it is left unchanged: "+
-		"take a snapshot and repair it by hand, or restore it", want)
+		"%s, or restore it", want, repairAdvice)
 }
 
 // format writes the marker first and clears it last, so that any node can tell an interrupted format from

@@ -105,7 +105,7 @@ func (s *Service) examineHealth(table mounts.Table, record nodestate.Record) Vol
 	case st.failed(record):
 		add(inaccessible, reason.FilesystemReadOnly, "the filesystem stopped taking writes after an I/O error: restart the pod")
 	case record.Undersized:
-		add(degraded, "FilesystemNotGrown", "the filesystem is smaller than the volume: see the node plugin's log; one with errors grows only after a check")
+		add(degraded, "FilesystemNotGrown", "the filesystem is smaller than the volume: see the node plugin's log; one with errors grows only after csi-driver repair")
 	}
 	return health
 }

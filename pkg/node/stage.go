@@ -171,7 +171,7 @@ func mountFilesystem(req request, record nodestate.Record, device blockdev.Devic
 		userFlags = append(slices.Clone(userFlags), "ro")
 	}
 	if err := mounts.Filesystem(device.Path(), record.StagingPath, fsType, flags, userFlags); err != nil {
-		return fmt.Errorf("%w: check the class's mountOptions and the node's kernel log; Lunar never repairs a filesystem", err)
+		return fmt.Errorf("%w: check the class's mountOptions and the node's kernel log; Lunar never repairs a filesystem by itself: %s", err, repairAdvice)
 	}
 	return nil
 }
