@@ -17,6 +17,7 @@ import (
 	"github.com/lunar-csi/lunar/internal/csi/ids"
 	"github.com/lunar-csi/lunar/internal/fleet"
 	"github.com/lunar-csi/lunar/internal/ops/migrate/source"
+	"github.com/lunar-csi/lunar/internal/ops/swap"
 )
 
 const keyArray = "array"
@@ -72,7 +73,7 @@ func (r *run) planClass(old *storagev1.StorageClass, from *source.Source, volume
 func checkNoneLeft(className string, volumes []corev1.PersistentVolume) error {
 	for i := range volumes {
 		// The kubelet's own plugin reads no class.
-		if pv := &volumes[i]; classOf(pv) == className && pv.Spec.ISCSI == nil && source.ReadVolume(pv, nil) != nil {
+		if pv := &volumes[i]; swap.ClassOf(pv) == className && pv.Spec.ISCSI == nil && source.ReadVolume(pv, nil) != nil {
 			return fmt.Errorf("%w, and %s is still the old driver's", errWaiting, pv.Name)
 		}
 	}
@@ -96,7 +97,7 @@ func (r *run) translateClass(old *storagev1.StorageClass, from *source.Source, v
 		return nil, nil, err
 	}
 	c := old.DeepCopy()
-	c.TypeMeta, c.ObjectMeta = metav1.TypeMeta{APIVersion: "storage.k8s.io/v1", Kind: kindClass}, reusable(old.ObjectMeta)
+	c.TypeMeta, c.ObjectMeta = metav1.TypeMeta{APIVersion: "storage.k8s.io/v1", Kind: kindClass}, swap.Reusable(old.ObjectMeta)
 	delete(c.Annotations, corev1.LastAppliedConfigAnnotation)
 	c.Provisioner, c.Parameters = ids.DriverName, map[string]string{keyArray: a.Name}
 
@@ -147,7 +148,7 @@ func checkUsable(settings csiargs.VolumeContext, access csiargs.Access) error {
 func (r *run) checkNoneElsewhere(old *storagev1.StorageClass) error {
 	for i := range r.inventory.volumes {
 		pv := &r.inventory.volumes[i]
-		if classOf(pv) != old.Name {
+		if swap.ClassOf(pv) != old.Name {
 			continue
 		}
 		if v := source.ReadVolume(pv, nil); v != nil && v.Elsewhere {
@@ -183,7 +184,7 @@ func (r *run) classSteps(e *entry) []step {
 	}
 	classes := r.Cluster.StorageV1().StorageClasses()
 	remove := func(ctx context.Context) error {
-		live, err := find(ctx, classes.Get, from.Name)
+		live, err := swap.Find(ctx, classes.Get, from.Name)
 		if err != nil || live == nil || live.Provisioner != from.Provisioner {
 			return err
 		}
@@ -199,13 +200,13 @@ func (r *run) classSteps(e *entry) []step {
 				return notBegun{errChanged}
 			}
 		}
-		return classes.Delete(ctx, live.Name, asSeen(live))
+		return classes.Delete(ctx, live.Name, swap.AsSeen(live))
 	}
 	create := func(ctx context.Context) error {
-		live, err := find(ctx, classes.Get, to.Name)
+		live, err := swap.Find(ctx, classes.Get, to.Name)
 		if err == nil && live == nil {
 			fresh := to.DeepCopy()
-			fresh.ObjectMeta = reusable(to.ObjectMeta)
+			fresh.ObjectMeta = swap.Reusable(to.ObjectMeta)
 			live, err = classes.Create(ctx, fresh, metav1.CreateOptions{})
 		}
 		if err == nil && live.Provisioner != to.Provisioner {
@@ -213,7 +214,7 @@ func (r *run) classSteps(e *entry) []step {
 		}
 		return err
 	}
-	return []step{{"remove", "delete the class", remove}, {"create", "create the class for " + to.Provisioner, create}}
+	return []step{{Name: "remove", Does: "delete the class", Take: remove}, {Name: "create", Does: "create the class for " + to.Provisioner, Take: create}}
 }
 
 // translateTopologies keeps the requirements on the array's own topology. Lunar's nodes report no other key,

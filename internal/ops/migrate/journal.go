@@ -16,6 +16,7 @@ import (
 
 	"github.com/lunar-csi/lunar/internal/base/atomicfile"
 	"github.com/lunar-csi/lunar/internal/csi/ids"
+	"github.com/lunar-csi/lunar/internal/ops/swap"
 )
 
 const (
@@ -82,7 +83,7 @@ func (e *entry) task() *task {
 	t.Kind, t.Name, t.Class = kindVolume, v.Old.Name, v.New.Spec.StorageClassName
 	t.Array, t.NameOnArray, t.NewVolume = v.Array, v.NameOnArray, v.New
 	if v.Claim != nil {
-		t.Claim, t.NewClaim = nameOf(v.Claim), rebound(v.Claim, v.New)
+		t.Claim, t.NewClaim = swap.NameOf(v.Claim), swap.Rebound(v.Claim, v.New)
 	}
 	return t
 }
@@ -94,7 +95,7 @@ func (e *entry) fileName() string {
 	return ids.NameOnArray("volume", e.Volume.Old.Name, maxFileName) + ".json"
 }
 
-type journal struct {
+type journalDir struct {
 	dir string
 	// entries are as they were at the start of the run.
 	entries []*entry
@@ -102,8 +103,8 @@ type journal struct {
 }
 
 // openJournal touches nothing unless it is for writing.
-func openJournal(path string, forWriting bool) (_ *journal, err error) {
-	j := &journal{}
+func openJournal(path string, forWriting bool) (_ *journalDir, err error) {
+	j := &journalDir{}
 	j.dir, err = filepath.Abs(path)
 	if err == nil && forWriting {
 		err = j.makeAndLock()
@@ -118,7 +119,7 @@ func openJournal(path string, forWriting bool) (_ *journal, err error) {
 	return j, nil
 }
 
-func (j *journal) makeAndLock() (err error) {
+func (j *journalDir) makeAndLock() (err error) {
 	if err := os.MkdirAll(j.dir, 0o700); err != nil {
 		return err
 	}
@@ -133,7 +134,7 @@ func (j *journal) makeAndLock() (err error) {
 	return errors.Join(err, atomicfile.SyncDir(filepath.Dir(j.dir)))
 }
 
-func (j *journal) read() error {
+func (j *journalDir) read() error {
 	files, err := os.ReadDir(j.dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -172,7 +173,7 @@ func readEntry(path string) (*entry, error) {
 	return e, nil
 }
 
-func (j *journal) checkCluster(uid string) error {
+func (j *journalDir) checkCluster(uid string) error {
 	for _, e := range j.entries {
 		switch e.ClusterUID {
 		case uid:
@@ -185,7 +186,7 @@ func (j *journal) checkCluster(uid string) error {
 	return nil
 }
 
-func (j *journal) save(e *entry) error {
+func (j *journalDir) save(e *entry) error {
 	text, err := json.MarshalIndent(e, "", "  ")
 	if err == nil {
 		err = atomicfile.Write(filepath.Join(j.dir, e.fileName()), append(text, '\n'), 0o600)
@@ -196,17 +197,17 @@ func (j *journal) save(e *entry) error {
 	return nil
 }
 
-func (j *journal) forget(e *entry) error {
+func (j *journalDir) forget(e *entry) error {
 	return atomicfile.Remove(filepath.Join(j.dir, e.fileName()))
 }
 
 // newMark also tells whoever meets it where the journal is.
-func (j *journal) newMark() string {
+func (j *journalDir) newMark() string {
 	host, _ := os.Hostname()
 	return fmt.Sprintf("%s:%s (%.8s)", host, j.dir, rand.Text())
 }
 
-func (j *journal) close() {
+func (j *journalDir) close() {
 	if j.lock != nil {
 		j.lock.Close()
 	}

@@ -46,7 +46,7 @@ func TestStepsKeepTheirNames(t *testing.T) {
 	for _, e := range j.entries {
 		for _, e.Rollback = range []bool{false, true} {
 			for _, s := range (&run{Options: Options{Cluster: newWorld(t, "nimble").options.Cluster}}).stepsOf(e) {
-				names = append(names, s.name)
+				names = append(names, s.Name)
 			}
 		}
 	}
@@ -80,7 +80,7 @@ func TestAJournalThatCannotBeTrustedStopsEverything(t *testing.T) {
 
 func TestNoStepIsTakenThatTheJournalLacks(t *testing.T) {
 	w := newDoryWorld(t)
-	report := w.run(apply, atStep("create PersistentVolume", func() { require.NoError(t, os.RemoveAll(w.options.Journal)) }))
+	report := w.run(apply, atStep("reserve a PersistentVolume", func() { require.NoError(t, os.RemoveAll(w.options.Journal)) }))
 	assert.Contains(t, report.Items[0].Reason, "write the journal")
 	assert.EqualValues(t, "old-claim", w.claim().UID)
 }

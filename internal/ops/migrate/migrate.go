@@ -17,6 +17,7 @@ import (
 	"github.com/lunar-csi/lunar/internal/driver/config"
 	"github.com/lunar-csi/lunar/internal/fleet"
 	"github.com/lunar-csi/lunar/internal/ops/migrate/source"
+	"github.com/lunar-csi/lunar/internal/ops/swap"
 )
 
 // Options describe one run.
@@ -43,10 +44,10 @@ type Options struct {
 
 type run struct {
 	Options
-	journal   *journal
+	journal   *journalDir
 	inventory *Inventory
 	// users is what the plan goes by. Steps look again.
-	users *users
+	users *swap.Users
 	// unreachable spares the plan from waiting for a dead array once for each volume.
 	unreachable map[*fleet.Array]error
 	censuses    map[*fleet.Array]census
@@ -60,7 +61,7 @@ type task struct {
 
 // Run makes the plan, and carries it out if asked to. One item's failure stops no other.
 func Run(ctx context.Context, o Options) (Report, error) {
-	r := &run{Options: o, inventory: o.Saved, users: &users{cluster: o.Cluster}, unreachable: map[*fleet.Array]error{}, censuses: map[*fleet.Array]census{}}
+	r := &run{Options: o, inventory: o.Saved, users: &swap.Users{Cluster: o.Cluster}, unreachable: map[*fleet.Array]error{}, censuses: map[*fleet.Array]census{}}
 	var err error
 	// The lock comes first, so that nothing read below is another run's work in progress.
 	r.journal, err = openJournal(o.Journal, o.Apply)
@@ -118,26 +119,26 @@ func (r *run) carryOut(ctx context.Context, t *task, title string) {
 // killed goes on from the last one written.
 func (r *run) takeSteps(ctx context.Context, e *entry, title string) error {
 	steps := r.stepsOf(e)
-	first := slices.IndexFunc(steps, func(s step) bool { return s.name == e.Step })
+	first := slices.IndexFunc(steps, func(s step) bool { return s.Name == e.Step })
 	if e.Step == "" {
 		first = 0
 	} else if first < 0 {
 		return fmt.Errorf("the journal has it at step %.32q, which this release does not know", e.Step)
 	}
 	for i, s := range steps[first:] {
-		e.Step = s.name
+		e.Step = s.Name
 		if err := r.journal.save(e); err != nil {
 			return err
 		}
-		r.Progress(fmt.Sprintf("%s: step %d of %d: %s", title, first+i+1, len(steps), s.does))
+		r.Progress(fmt.Sprintf("%s: step %d of %d: %s", title, first+i+1, len(steps), s.Does))
 		stepCtx, cancel := context.WithTimeout(ctx, r.Timeout)
-		err := s.take(stepCtx)
+		err := s.Take(stepCtx)
 		cancel()
 		if errors.As(err, &notBegun{}) {
 			return errors.Join(err, r.journal.forget(e))
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", s.does, err)
+			return fmt.Errorf("%s: %w", s.Does, err)
 		}
 	}
 	e.Step = stepDone

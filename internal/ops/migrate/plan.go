@@ -13,6 +13,7 @@ import (
 	"github.com/lunar-csi/lunar/internal/csi/ids"
 	"github.com/lunar-csi/lunar/internal/ops/importer"
 	"github.com/lunar-csi/lunar/internal/ops/migrate/source"
+	"github.com/lunar-csi/lunar/internal/ops/swap"
 )
 
 // plan lists the volumes and then the classes, both those in the journal and those yet to begin.
@@ -40,9 +41,9 @@ func (r *run) plan(ctx context.Context) ([]*task, error) {
 			}
 			continue
 		}
-		t := &task{Item: Item{Kind: kindVolume, Name: pv.Name, Source: old.Source.Name, Class: classOf(pv)}}
+		t := &task{Item: Item{Kind: kindVolume, Name: pv.Name, Source: old.Source.Name, Class: swap.ClassOf(pv)}}
 		if claim != nil {
-			t.Claim = nameOf(claim)
+			t.Claim = swap.NameOf(claim)
 		}
 		tasks, fresh[t] = append(tasks, t), old
 	}
@@ -158,7 +159,7 @@ func (r *run) planVolume(ctx context.Context, pv *corev1.PersistentVolume, old *
 func (r *run) checkUsers(ctx context.Context, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) error {
 	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
 	defer cancel()
-	return r.users.check(ctx, pv, claim)
+	return r.users.Check(ctx, pv, claim)
 }
 
 // checkState refuses objects that could not be replaced safely.
@@ -173,16 +174,16 @@ func (r *run) checkState(pv *corev1.PersistentVolume, claim *corev1.PersistentVo
 		return errors.New(savedPolicy)
 	case r.Cluster == nil:
 		return nil
-	case len(foreignFinalizers(pv)) > 0:
-		return fmt.Errorf("finalizer %s holds the PersistentVolume: have its owner remove it", foreignFinalizers(pv)[0])
+	case len(swap.ForeignFinalizers(pv)) > 0:
+		return fmt.Errorf("finalizer %s holds the PersistentVolume: have its owner remove it", swap.ForeignFinalizers(pv)[0])
 	case claim == nil && isReleased(pv) && destroys:
 		return errors.New("its claim is gone, so its driver may be deleting it: to keep it, set its policy to Retain")
 	case claim == nil:
 		return nil
-	case len(foreignFinalizers(claim)) > 0:
-		return fmt.Errorf("finalizer %s holds the claim: have its owner remove it", foreignFinalizers(claim)[0])
+	case len(swap.ForeignFinalizers(claim)) > 0:
+		return fmt.Errorf("finalizer %s holds the claim: have its owner remove it", swap.ForeignFinalizers(claim)[0])
 	case claim.Status.Phase != corev1.ClaimBound:
-		return fmt.Errorf("claim %s is not bound to it yet: wait for that, or delete the claim", nameOf(claim))
+		return fmt.Errorf("claim %s is not bound to it yet: wait for that, or delete the claim", swap.NameOf(claim))
 	}
 	return nil
 }

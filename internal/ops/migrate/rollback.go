@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lunar-csi/lunar/internal/ops/swap"
 )
 
 // planRollback lists the classes and then the volumes, since an old driver may need its class to mount.
@@ -69,7 +71,7 @@ func (r *run) turnBack(ctx context.Context, e *entry) error {
 		return fmt.Errorf("PersistentVolume %s is gone, so there is nothing to turn back", v.New.Name)
 	case pv != nil:
 		claim := r.inventory.claimOf(pv)
-		if err := r.users.check(ctx, pv, claim); err != nil {
+		if err := r.users.Check(ctx, pv, claim); err != nil {
 			return err
 		}
 		if err := v.catchUp(pv, claim, e.Step == stepDone); err != nil {
@@ -83,13 +85,13 @@ func (r *run) turnBack(ctx context.Context, e *entry) error {
 // catchUp takes in the present state of Lunar's PersistentVolume, and of its claim if it has one.
 func (v *volumeRecord) catchUp(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim, finished bool) error {
 	switch {
-	case claim != nil && len(foreignFinalizers(claim)) > 0:
-		return fmt.Errorf("finalizer %s holds the claim: have its owner remove it", foreignFinalizers(claim)[0])
+	case claim != nil && len(swap.ForeignFinalizers(claim)) > 0:
+		return fmt.Errorf("finalizer %s holds the claim: have its owner remove it", swap.ForeignFinalizers(claim)[0])
 	case claim != nil && claim.DeletionTimestamp != nil && finished:
-		return fmt.Errorf("claim %s is being deleted: wait until it is gone", nameOf(claim))
+		return fmt.Errorf("claim %s is being deleted: wait until it is gone", swap.NameOf(claim))
 	case claim != nil:
 		if !finished && v.Claim != nil {
-			inherit(claim, v.Claim)
+			swap.Inherit(claim, v.Claim)
 		}
 		v.Claim = claim
 	case finished:

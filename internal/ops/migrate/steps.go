@@ -10,7 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lunar-csi/lunar/internal/ops/importer"
+	"github.com/lunar-csi/lunar/internal/ops/journal"
 	"github.com/lunar-csi/lunar/internal/ops/migrate/source"
+	"github.com/lunar-csi/lunar/internal/ops/swap"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
@@ -20,9 +22,13 @@ const (
 	stepRestore = "restore"
 )
 
-type step struct {
-	name, does string
-	take       func(context.Context) error
+type step = journal.Step
+
+// migration is the swap of one volume, with the array's part in it.
+type migration struct {
+	swap.Swap
+	*volumeRecord
+	run *run
 }
 
 // notBegun is the refusal of a first step that has changed nothing, so that the item leaves the journal.
@@ -37,37 +43,41 @@ func (r *run) stepsOf(e *entry) []step {
 	if e.Class != nil {
 		return r.classSteps(e)
 	}
-	s := &swap{run: r, entry: e, volumeRecord: e.Volume, from: e.Volume.Old, to: e.Volume.New}
-	first, onArray := s.markAndRetain, step{"import", "take the volume over on the array", s.importVolume}
+	s := &migration{run: r, volumeRecord: e.Volume}
+	s.Swap = swap.Swap{Cluster: r.Cluster, From: s.Old, To: s.New, Claim: e.Volume.Claim, Back: e.Rollback}
+	s.Save = func(_ context.Context, claim *corev1.PersistentVolumeClaim) error {
+		e.Volume.Claim = claim
+		return r.journal.save(e)
+	}
+	first, onArray := s.markAndRetain, step{Name: "import", Does: "take the volume over on the array", Take: s.importVolume}
 	if e.Rollback {
-		s.from, s.to = s.New, s.Old.DeepCopy()
-		metav1.SetMetaDataAnnotation(&s.to.ObjectMeta, markAnnotation, s.Mark)
-		first, onArray = s.checkAndRetain, step{"release", "give the volume back on the array", s.giveVolumeBack}
+		s.From, s.To = s.New, s.Old.DeepCopy()
+		metav1.SetMetaDataAnnotation(&s.To.ObjectMeta, markAnnotation, s.Mark)
+		first, onArray = s.checkAndRetain, step{Name: "release", Does: "give the volume back on the array", Take: s.giveVolumeBack}
 	}
 	if r.Cluster == nil {
 		return []step{onArray}
 	}
 
-	steps := []step{{stepRetain, "set " + s.from.Name + " to Retain", first}, onArray}
-	reserve := step{"reserve", "create PersistentVolume " + s.to.Name, s.reserve}
-	remove := step{"remove", "delete PersistentVolume " + s.from.Name, func(ctx context.Context) error { return s.removeVolume(ctx, s.from.Name) }}
-	if s.Claim == nil {
+	steps := []step{{Name: stepRetain, Does: "set " + s.From.Name + " to Retain", Take: first}, onArray}
+	remove := step{Name: "remove", Does: "delete PersistentVolume " + s.From.Name, Take: func(ctx context.Context) error {
+		return s.RemoveVolume(ctx, s.From.Name)
+	}}
+	if e.Volume.Claim == nil {
 		// Never both at once, or two claims could get one each.
-		steps = append(steps, remove, reserve)
+		steps = append(steps, remove, step{Name: "reserve", Does: "create PersistentVolume " + s.To.Name, Take: s.Reserve})
 	} else {
-		// The reserved volume comes first, so that a claim which a StatefulSet makes in the gap binds to it.
-		steps = append(steps, reserve, step{"unclaim", "delete the claim", s.deleteClaim}, step{"claim", "create the claim again", s.recreateClaim},
-			step{"bind", "wait for the claim to bind", s.awaitBound}, remove)
+		steps = append(append(steps, s.Steps()...), remove)
 	}
 	if e.Rollback {
-		steps = append(steps, step{stepRestore, "restore the reclaim policy", s.restorePolicy})
+		steps = append(steps, step{Name: stepRestore, Does: "restore the reclaim policy", Take: s.restorePolicy})
 	}
 	return steps
 }
 
 // markAndRetain wins or loses the race between two migrations: the API server takes only one's update.
-func (s *swap) markAndRetain(ctx context.Context) error {
-	found, err := s.updateVolume(ctx, s.Old.Name, func(pv *corev1.PersistentVolume) error {
+func (s *migration) markAndRetain(ctx context.Context) error {
+	found, err := s.UpdateVolume(ctx, s.Old.Name, func(pv *corev1.PersistentVolume) error {
 		switch mark := pv.Annotations[markAnnotation]; {
 		case mark == s.Mark:
 		case mark != "":
@@ -76,7 +86,7 @@ func (s *swap) markAndRetain(ctx context.Context) error {
 			return notBegun{errChanged}
 		}
 		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, markAnnotation, s.Mark)
-		return retain(pv)
+		return swap.Retain(pv)
 	})
 	if err == nil && !found {
 		return notBegun{errChanged}
@@ -84,22 +94,22 @@ func (s *swap) markAndRetain(ctx context.Context) error {
 	return err
 }
 
-func (s *swap) checkAndRetain(ctx context.Context) error {
-	if err := s.checkUnused(ctx); err != nil {
+func (s *migration) checkAndRetain(ctx context.Context) error {
+	if err := s.CheckUnused(ctx); err != nil {
 		return err
 	}
-	_, err := s.updateVolume(ctx, s.from.Name, retain)
+	_, err := s.UpdateVolume(ctx, s.From.Name, swap.Retain)
 	return err
 }
 
 // restorePolicy comes last: while the claim was away, Delete would have destroyed the volume.
-func (s *swap) restorePolicy(ctx context.Context) error {
-	_, err := s.updateVolume(ctx, s.Old.Name, func(pv *corev1.PersistentVolume) error {
+func (s *migration) restorePolicy(ctx context.Context) error {
+	_, err := s.UpdateVolume(ctx, s.Old.Name, func(pv *corev1.PersistentVolume) error {
 		if pv.Annotations[markAnnotation] != s.Mark {
 			return nil
 		}
 		delete(pv.Annotations, markAnnotation)
-		claim, err := s.boundClaim(ctx, pv)
+		claim, err := s.BoundClaim(ctx, pv)
 		if !isReleased(pv) || claim != nil && claim.DeletionTimestamp == nil {
 			pv.Spec.PersistentVolumeReclaimPolicy = s.Old.Spec.PersistentVolumeReclaimPolicy
 		}
@@ -108,8 +118,8 @@ func (s *swap) restorePolicy(ctx context.Context) error {
 	return err
 }
 
-func (s *swap) importVolume(ctx context.Context) error {
-	if err := s.checkUnused(ctx); err != nil {
+func (s *migration) importVolume(ctx context.Context) error {
+	if err := s.CheckUnused(ctx); err != nil {
 		return err
 	}
 	backend, err := s.backend(ctx)
@@ -124,7 +134,7 @@ func (s *swap) importVolume(ctx context.Context) error {
 	return err
 }
 
-func (s *swap) giveVolumeBack(ctx context.Context) error {
+func (s *migration) giveVolumeBack(ctx context.Context) error {
 	backend, err := s.backend(ctx)
 	if err != nil {
 		return err
@@ -136,7 +146,7 @@ func (s *swap) giveVolumeBack(ctx context.Context) error {
 }
 
 // checkOldDisk keeps a PersistentVolume that names a LUN from coming back once that number means another volume.
-func (s *swap) checkOldDisk(ctx context.Context, backend array.Importer) error {
+func (s *migration) checkOldDisk(ctx context.Context, backend array.Importer) error {
 	old := source.ReadVolume(s.Old, nil)
 	locator, ok := backend.(array.TargetLocator)
 	if old == nil || old.Disk == nil || !ok {
@@ -150,7 +160,7 @@ func (s *swap) checkOldDisk(ctx context.Context, backend array.Importer) error {
 }
 
 // backend looks at the volume's owner again, since the plan may be old.
-func (s *swap) backend(ctx context.Context) (array.Importer, error) {
+func (s *migration) backend(ctx context.Context) (array.Importer, error) {
 	a, ok := s.run.Config.Fleet().Lookup(s.Array)
 	if !ok {
 		return nil, fmt.Errorf("the config has no array %s: use the config that the migration began with", s.Array)

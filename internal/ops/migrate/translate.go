@@ -12,6 +12,7 @@ import (
 	"github.com/lunar-csi/lunar/internal/base/report"
 	"github.com/lunar-csi/lunar/internal/ops/importer"
 	"github.com/lunar-csi/lunar/internal/ops/migrate/source"
+	"github.com/lunar-csi/lunar/internal/ops/swap"
 )
 
 const (
@@ -71,7 +72,7 @@ func (r *run) replacement(old *corev1.PersistentVolume, claim *corev1.Persistent
 	if gid, ok := old.Annotations[gidAnnotation]; ok {
 		pv.Annotations[gidAnnotation] = gid
 	}
-	pv.Spec.StorageClassName, pv.Spec.MountOptions = classOf(old), slices.Clone(old.Spec.MountOptions)
+	pv.Spec.StorageClassName, pv.Spec.MountOptions = swap.ClassOf(old), slices.Clone(old.Spec.MountOptions)
 	if options := old.Annotations[corev1.MountOptionAnnotation]; options != "" {
 		pv.Spec.MountOptions = strings.Split(options, ",")
 	}

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/lunar-csi/lunar/internal/driver/config"
+	"github.com/lunar-csi/lunar/internal/ops/swap"
 	"github.com/lunar-csi/lunar/pkg/array"
 	"github.com/lunar-csi/lunar/pkg/array/linux"
 	"github.com/lunar-csi/lunar/test/agenttest"
@@ -249,16 +250,16 @@ func (w *world) state() string {
 			names = append(names, pv.Name, "NEW")
 		}
 		if claim := in.claimOf(&pv); claim != nil && claim.UID == pv.Spec.ClaimRef.UID {
-			pv.Spec.ClaimRef = &corev1.ObjectReference{Name: "bound to " + nameOf(claim)}
+			pv.Spec.ClaimRef = &corev1.ObjectReference{Name: "bound to " + swap.NameOf(claim)}
 		}
-		delete(pv.Annotations, boundByController)
-		parts = append(parts, reusable(pv.ObjectMeta), pv.DeletionTimestamp, pv.Spec)
+		delete(pv.Annotations, swap.BoundByController)
+		parts = append(parts, swap.Reusable(pv.ObjectMeta), pv.DeletionTimestamp, pv.Spec)
 	}
 	for _, claim := range in.claims {
-		parts = append(parts, rebound(&claim, &corev1.PersistentVolume{}), claim.Spec.VolumeName, claim.Status.Phase)
+		parts = append(parts, swap.Rebound(&claim, &corev1.PersistentVolume{}), claim.Spec.VolumeName, claim.Status.Phase)
 	}
 	for _, class := range in.classes {
-		class.ObjectMeta = reusable(class.ObjectMeta)
+		class.ObjectMeta = swap.Reusable(class.ObjectMeta)
 		parts = append(parts, class)
 	}
 	text, err := yaml.Marshal(parts)
