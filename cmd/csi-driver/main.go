@@ -47,7 +47,8 @@ func rootCommand() *cobra.Command {
 	verbosity.Usage = "log `level`: 0 shows changes and failures, 4 every call"
 	root.PersistentFlags().AddGoFlag(verbosity)
 	root.AddCommand(serveCommand(), checkConfigCommand(), selftestCommand(), explainCommand(), inspectCommand(),
-		doctorCommand(), volumesCommand(), importCommand(), migrateCommand(), forgetSerialCommand())
+		doctorCommand(), volumesCommand(), importCommand(), migrateCommand(), revertCommand(), moveCommand(), repairCommand(), jobCommand(),
+		forgetSerialCommand())
 	return root
 }
 
