@@ -37,6 +37,7 @@ func inspectCommand() *cobra.Command {
 
 	command := &cobra.Command{Use: "inspect", Short: "Answer a request of explain, in JSON on standard input", Hidden: true}
 	command.AddCommand(array, node)
+	command.AddCommand(lostInspections()...)
 	return command
 }
 

@@ -48,7 +48,7 @@ func rootCommand() *cobra.Command {
 	root.PersistentFlags().AddGoFlag(verbosity)
 	root.AddCommand(serveCommand(), checkConfigCommand(), selftestCommand(), explainCommand(), inspectCommand(),
 		doctorCommand(), volumesCommand(), importCommand(), migrateCommand(), revertCommand(), moveCommand(), repairCommand(), jobCommand(),
-		forgetSerialCommand())
+		forgetSerialCommand(), declareLostCommand())
 	return root
 }
 

@@ -107,13 +107,25 @@ func openToLook(configFile string) (*config.Live, error) {
 	return live, nil
 }
 
-type lenientStore struct{ fleet.SerialStore }
+// lookPatience is how long a command that only looks waits for the notes.
+const lookPatience = 3 * time.Second
+
+type lenientStore struct{ serials.Reader }
+
+func (s lenientStore) Losses(ctx context.Context) ([]fleet.Loss, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookPatience)
+	defer cancel()
+	losses, err := s.Reader.Losses(ctx)
+	if err != nil {
+		klog.ErrorS(err, "Going on without the notes of lost arrays")
+	}
+	return losses, nil
+}
 
 func (s lenientStore) Remember(ctx context.Context, name, serial string) (string, error) {
-	const patience = 3 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, lookPatience)
 	defer cancel()
-	first, err := s.SerialStore.Remember(ctx, name, serial)
+	first, err := s.Reader.Remember(ctx, name, serial)
 	if err != nil {
 		klog.ErrorS(err, "Going on without the note of an array's serial", "array", name)
 		return serial, nil

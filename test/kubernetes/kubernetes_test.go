@@ -50,6 +50,7 @@ func TestKubernetes(t *testing.T) {
 	t.Run("Events", e.testEvents)
 	t.Run("Restarts", e.testRestarts)
 	t.Run("Serials", e.testSerials)
+	t.Run("LostArray", e.testLostArray)
 	t.Run("CapacityTracking", e.testCapacityTracking)
 	t.Run("Migrate", e.testMigrate)
 	t.Run("Clean", e.testClean)
