@@ -7,15 +7,16 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os/exec"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lunar-csi/lunar/internal/csi/ids"
 	"github.com/lunar-csi/lunar/pkg/array"
@@ -37,9 +38,9 @@ type doomedArray struct {
 	// class binds at once, and only there.
 	class string
 
-	s        *scene
-	values   []string
-	operator inquiry
+	s      *scene
+	values []string
+	binary string
 	// heldBefore is how many volumes it had when it was destroyed.
 	heldBefore int
 }
@@ -50,16 +51,26 @@ func (s *scene) addDoomedArray(values ...string) *doomedArray {
 	// A name is retired for good, so each run needs its own. The other arrays' portals must stay out of it.
 	name := fmt.Sprint("doomed", time.Now().Unix()%100_000)
 	portals := []string{net.JoinHostPort(s.lab.Array.IP(lab.PathA), "3263"), net.JoinHostPort(s.lab.Array.IP(lab.PathB), "3263")}
-	d := &doomedArray{class: name + "-only", s: s, values: values, operator: inquiry{scene: s, binDir: s.TempDir()}}
-	output, err := exec.CommandContext(s.Context(), "../../hack/build.sh", d.operator.binDir).CombinedOutput()
-	require.NoError(s, err, "%s", output)
+	d := &doomedArray{class: name + "-only", s: s, values: values}
+	var err error
+	d.binary, err = lab.Build(s.Context(), "./cmd/csi-driver")
+	require.NoError(s, err)
 	d.Agent, err = rig.StartAgent(s.Context(), s.lab, rig.AgentSpec{Name: name, Port: 8453, ThinPoolMiB: 2 << 10, Portals: portals})
 	require.NoError(s, err)
 	s.Cleanup(func() { assert.NoError(s, d.Remove(context.Background())) })
 
-	s.install(append([]string{d.Sh(s.T, `cat "$dir/config/values.yaml"`)}, values...)...)
+	// In a Secret that is mounted already, its credentials restart no pod.
+	files := corev1.Secret{StringData: map[string]string{"doomed.crt": s.readFile(d.CAFile), "doomed.token": s.readFile(d.TokenFile)}}
+	_, err = s.cluster.Client.CoreV1().Secrets(driverNamespace).Patch(s.Context(), "lunar-san1", types.MergePatchType, []byte(s.marshal(files)), metav1.PatchOptions{})
+	require.NoError(s, err)
+	s.install(append([]string{d.entry()}, values...)...)
 	s.addImmediateClass(d.class, map[string]string{"array": name})
 	return d
+}
+
+// entry is the array as values of the chart.
+func (d *doomedArray) entry() string {
+	return fmt.Sprintf("arrays: {%s: {type: linux, endpoint: %q, caFile: /etc/lunar/san1/doomed.crt, tokenFile: /etc/lunar/san1/doomed.token}}", d.Name, d.Endpoint)
 }
 
 func (s *scene) addImmediateClass(name string, parameters map[string]string) {
@@ -83,7 +94,7 @@ func (d *doomedArray) remove() {
 }
 
 func (d *doomedArray) run(args ...string) (output string, _ error) {
-	stdout, stderr, err := d.operator.execute(append([]string{"csi-driver"}, args...)...)
+	stdout, stderr, err := inquiry{scene: d.s}.execute(append([]string{d.binary}, args...)...)
 	d.s.Logf("csi-driver %s\n%s%s", strings.Join(args, " "), stdout, stderr)
 	return stdout + stderr, err
 }
