@@ -164,7 +164,7 @@ func (o *operation) carryOut(ctx context.Context) error {
 	case o.Result != nil || !o.journal.Begun() || journal.Interrupted(ctx, err):
 		return o.journal.Advise(err)
 	}
-	o.scratch.Progress("failed: " + err.Error())
+	o.scratch.Progress("that has failed: the cause follows once it is undone")
 	return errors.Join(err, o.abort(ctx))
 }
 

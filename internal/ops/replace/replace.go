@@ -163,7 +163,7 @@ func (o *operation) carryOut(ctx context.Context) error {
 	case o.Swapping || !o.journal.Begun() || journal.Interrupted(ctx, err):
 		return o.journal.Advise(err)
 	}
-	o.scratch.Progress("failed: " + err.Error())
+	o.scratch.Progress("that has failed: the cause follows once it is undone")
 	return errors.Join(err, o.abort(ctx))
 }
 
@@ -200,8 +200,10 @@ func describe(pv *corev1.PersistentVolume) string {
 	return pv.Name + " on array " + arrayOf(pv)
 }
 
-func arrayOf(pv *corev1.PersistentVolume) string {
+func arrayOf(pv *corev1.PersistentVolume) string { return arrayIn(pv.Spec.CSI.VolumeHandle) }
+
+func arrayIn(handle string) string {
 	// A handle that is not Lunar's names no array.
-	id, _ := ids.Parse(pv.Spec.CSI.VolumeHandle)
+	id, _ := ids.Parse(handle)
 	return id.Array
 }

@@ -83,7 +83,7 @@ func (s *Scratch) RunJob(ctx context.Context, j Job) (message string, err error)
 	if err := ensure(ctx, s.Kube.BatchV1().Jobs(s.Namespace), s.jobObject(j, tolerations)); err != nil {
 		return "", fmt.Errorf("create a Job: %w", err)
 	}
-	shown, moved, answered := "", time.Now(), time.Now()
+	shown, started, moved, answered := "", false, time.Now(), time.Now()
 	err = wait.UntilRemote(ctx, func() (bool, error) {
 		state, err := s.lookAtJob(ctx, j.Name)
 		if isOutage(ctx, err) && time.Since(answered) <= s.Timeout {
@@ -96,8 +96,8 @@ func (s *Scratch) RunJob(ctx context.Context, j Job) (message string, err error)
 			return true, err
 		}
 		// Complaints may take turns for ever, so only a running Job's words count as movement.
-		if state.running && (j.Quiet || state.text != shown || state.text == "") {
-			moved = time.Now()
+		if state.running && (j.Quiet || state.unread || state.text != "" && state.text != shown || !started) {
+			moved, started = time.Now(), true
 		}
 		if state.text != shown && state.text != "" {
 			s.Progress(state.text)
@@ -113,6 +113,8 @@ func (s *Scratch) RunJob(ctx context.Context, j Job) (message string, err error)
 
 type jobState struct {
 	running, done bool
+	// unread marks a log that could not be read, which says nothing about the work.
+	unread bool
 	// text is what it waits for, its last line, or its termination message.
 	text string
 }
@@ -140,9 +142,8 @@ func (s *Scratch) lookAtJob(ctx context.Context, name string) (jobState, error) 
 	case complete != nil && pod == nil:
 		return jobState{}, errors.New("the Job's pod was deleted with its result: try again")
 	case container.Running != nil || container.Terminated != nil:
-		// A log that cannot be read says nothing about the work.
-		line, _ := s.podLog(ctx, pod, new(int64(1)))
-		return jobState{running: true, text: strings.TrimSpace(line)}, nil
+		line, logErr := s.podLog(ctx, pod, new(int64(1)))
+		return jobState{running: true, unread: logErr != nil, text: strings.TrimSpace(line)}, nil
 	case pod == nil:
 		return s.whyWaiting(ctx, job)
 	case container.Waiting != nil && container.Waiting.Reason == "CreateContainerConfigError":
