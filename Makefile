@@ -6,7 +6,7 @@ AS_ROOT = hack/as-root.sh
 UNIT_TESTS = -exec 'unshare --mount' $$(go list ./... | grep -v /test/chart)
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test ci lint deps image dist manifests test-race test-chart test-packages test-lab test-lab-long test-kubernetes test-faults test-durability test-upgrade test-ceph bench clean
+.PHONY: help build demo test ci lint deps image dist manifests test-race test-chart test-packages test-lab test-lab-long test-kubernetes test-conformance test-faults test-durability test-upgrade test-ceph bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -54,6 +54,11 @@ test-lab-long: ## Run test-lab with the cases that take too long for CI
 test-kubernetes: ## Test the chart on a real cluster in virtual machines
 	hack/deps.sh unit lab image
 	$(AS_ROOT) go test -tags kubernetes -count=1 -timeout 150m -v ./test/kubernetes
+
+test-conformance: ## Go on with Kubernetes' own storage suite; BUDGET=30m or FOCUS=subPath runs a part
+	hack/deps.sh unit lab image
+	$(AS_ROOT) go test -tags kubernetes,conformance -count=1 -timeout 0 -v ./test/kubernetes -run TestConformance \
+		-budget '$(or $(BUDGET),0)' -focus '$(value FOCUS)' $(CONFORMANCE_FLAGS)
 
 test-faults: ## Run the fault-injection tests
 	hack/deps.sh unit lab
