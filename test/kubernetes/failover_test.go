@@ -42,7 +42,8 @@ func TestFailover(t *testing.T) {
 			name string
 			run  func(*drill)
 		}{
-			{"PowerOffWithTheLeader", (*drill).powerOff},
+			{"PowerOffWithTheLeader", (*drill).powerOffWithTheLeader},
+			{"PowerOff", (*drill).powerOffWithoutTheLeader},
 			{"CutOff", (*drill).cutOff},
 			{"NodeDeleted", (*drill).deleteNode},
 			{"Held", (*drill).hold},
@@ -58,9 +59,19 @@ func TestFailover(t *testing.T) {
 	}
 }
 
-func (d *drill) powerOff() {
+func (d *drill) powerOffWithTheLeader() {
 	from, to := d.nodes()
 	d.moveLeaderTo(from)
+	d.powerOff(from, to)
+}
+
+func (d *drill) powerOffWithoutTheLeader() {
+	from, to := d.nodes()
+	d.moveLeaderTo(to)
+	d.powerOff(from, to)
+}
+
+func (d *drill) powerOff(from, to *lab.VM) {
 	before := d.startWriting()
 	committed := d.lastCommit(from, before)
 	require.NoError(d, from.PowerOff(d.Context()))
