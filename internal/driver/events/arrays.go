@@ -76,10 +76,10 @@ func (w *arrayWatcher) allWell(arrays map[string]controller.ArrayHealth) bool {
 	return true
 }
 
-func (w *arrayWatcher) listBound(ctx context.Context) (map[ids.ID]*corev1.ObjectReference, error) {
+func (r recorder) listBound(ctx context.Context) (map[ids.ID]*corev1.ObjectReference, error) {
 	claims := map[ids.ID]*corev1.ObjectReference{}
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return w.client.PersistentVolumes().List(ctx, options)
+		return r.client.PersistentVolumes().List(ctx, options)
 	})
 	err := pages.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
 		pv := object.(*corev1.PersistentVolume)
