@@ -15,7 +15,7 @@ import (
 // jobCommand is what the operator's commands run in a pod, on raw block devices.
 func jobCommand() *cobra.Command {
 	command := &cobra.Command{Use: "job", Short: "Do the work of another command, inside its Job", Hidden: true}
-	command.AddCommand(copyJob(), fsckJob(), openJob())
+	command.AddCommand(copyJob(), fsckJob(), openJob(), resticJob())
 	return command
 }
 

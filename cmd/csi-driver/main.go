@@ -49,6 +49,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(serveCommand(), checkConfigCommand(), selftestCommand(), explainCommand(), inspectCommand(),
 		doctorCommand(), volumesCommand(), importCommand(), migrateCommand(), revertCommand(), moveCommand(), repairCommand(), jobCommand(),
 		forgetSerialCommand(), declareLostCommand())
+	root.AddCommand(backupCommand(), restoreCommand())
 	return root
 }
 

@@ -46,6 +46,9 @@ func FromSecret(dir string) (*Repository, error) {
 			}
 		}
 	}
+	if len(r.variables) == 0 {
+		return nil, fmt.Errorf("the repository's Secret is not in Lunar's namespace, or lacks %s and %s: create it, or name it with --secret", keyRepository, keyPassword)
+	}
 	if err := r.checkVariables(); err != nil {
 		return nil, fmt.Errorf("the repository's Secret: %w", err)
 	}

@@ -1,0 +1,114 @@
+package backup
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lunar-csi/lunar/test/sim/kubesim"
+)
+
+func (w *world) restore(ctx context.Context, o RestoreOptions, claims ...string) error {
+	o.Claims, o.Secret, o.Apply, o.Out = inShop(claims...), DefaultSecret, !o.Abort, &w.out
+	return Restore(ctx, w.space, o)
+}
+
+func (w *world) holds(namespace, claim string) string {
+	_, _, disk := w.Bound(namespace, claim)
+	return disk.Data
+}
+
+func TestARestoreKeepsTheFilesystemAndTheEncryption(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.MustAdd(kubesim.Class("secret", map[string]string{
+			"encryption": "luks2", "csi.storage.k8s.io/fstype": "xfs",
+			"csi.storage.k8s.io/node-stage-secret-name": "luks", "csi.storage.k8s.io/node-stage-secret-namespace": "lunar",
+		}))
+		w.addClaim("db", "secret", "rows", "app", "db")
+		w.backUp("db")
+		assert.Equal(t, []string{"ciphertext"}, w.views)
+		w.Delete(w.claim("db"))
+
+		require.NoError(t, w.restore(w.t.Context(), RestoreOptions{ToNamespace: "trial", ToClass: "two"}, "db"))
+		claim, pv, disk := w.Bound("trial", "db")
+		assert.Equal(t, "rows", disk.Data)
+		assert.Equal(t, map[string]string{"app": "db"}, claim.Labels)
+		assert.Equal(t, "two", *claim.Spec.StorageClassName)
+		assert.Contains(t, pv.Spec.CSI.VolumeHandle, ":san2:")
+		assert.Equal(t, "xfs", pv.Spec.CSI.FSType)
+		assert.Equal(t, map[string]string{"version": "1", "encryption": "luks2"}, pv.Spec.CSI.VolumeAttributes, "it may never be formatted")
+		assert.Equal(t, &corev1.SecretReference{Namespace: "lunar", Name: "luks"}, pv.Spec.CSI.NodeStageSecretRef)
+		w.requireNothingLeft()
+	})
+}
+
+func TestARestoreKilledAtEachStep(t *testing.T) {
+	for _, namespace := range []string{"shop", "trial"} {
+		for n, died := 1, true; died; n++ {
+			inWorld(t, func(w *world) {
+				w.addClaim("db", "one", "yesterday")
+				w.backUp("db")
+				_, _, old := w.Bound("shop", "db")
+				old.Data = "today"
+				restore := func(ctx context.Context) error { return w.restore(ctx, RestoreOptions{ToNamespace: namespace}, "db") }
+				died = w.kill(n, restore)
+				require.NoError(w.t, restore(w.t.Context()), "killed at %d", n)
+				require.Equal(w.t, "yesterday", w.holds(namespace, "db"), "killed at %d", n)
+				require.Len(w.t, w.Disks, 2, "killed at %d", n)
+				require.Equal(w.t, "today", old.Data)
+				w.requireNothingLeft()
+			})
+			require.False(t, t.Failed())
+		}
+	}
+}
+
+func TestRepeatingARestoreDiscardsNothing(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.addClaim("db", "one", "yesterday")
+		w.backUp("db")
+		require.NoError(t, w.restore(w.t.Context(), RestoreOptions{}, "db"))
+		w.write("db", "today")
+		require.NoError(t, w.restore(w.t.Context(), RestoreOptions{}, "db"))
+		assert.Equal(t, "today", w.holds("shop", "db"))
+		require.NoError(t, w.restore(w.t.Context(), RestoreOptions{Again: true}, "db"))
+		assert.Equal(t, "yesterday", w.holds("shop", "db"))
+	})
+}
+
+func TestARefusedRestoreLeavesTheClaimsAsTheyWere(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.addClaim("data", "one", "yesterday", GroupLabel, "db")
+		w.addClaim("log", "one", "yesterday", GroupLabel, "db")
+		w.backUp("data")
+		before := w.claim("data")
+		refused := func(why string, o RestoreOptions, claims ...string) {
+			t.Helper()
+			require.ErrorContains(t, w.restore(w.t.Context(), o, claims...), why)
+			assert.Equal(t, before, w.claim("data"))
+			assert.Equal(t, corev1.PersistentVolumeReclaimDelete, w.Volume(before.Spec.VolumeName).Spec.PersistentVolumeReclaimPolicy)
+			w.requireNothingLeft()
+		}
+		w.MustAdd(kubesim.Pod("shop", "logger", "log"))
+		refused("logger", RestoreOptions{}, "data", "log")
+		refused("two claims would be restored as shop/one", RestoreOptions{ToName: "one"}, "data", "log")
+		refused("there is no StorageClass three", RestoreOptions{ToClass: "three"}, "data")
+		refused("leave --luks-secret out", RestoreOptions{LUKSSecret: &corev1.SecretReference{}}, "data")
+
+		w.Refusals["san2"] = "rpc error: code = ResourceExhausted desc = the pool is full"
+		refused("the pool is full", RestoreOptions{ToClass: "two"}, "data")
+		w.refuse = func(t task) string {
+			if t.Load != nil {
+				return "the repository is damaged"
+			}
+			return ""
+		}
+		refused("the repository is damaged", RestoreOptions{}, "data")
+		w.refuse = func(task) string { return "the password is wrong" }
+		refused("the password is wrong", RestoreOptions{}, "data")
+		assert.NoError(t, w.restore(w.t.Context(), RestoreOptions{Abort: true}, "data"), "undoing needs no repository")
+	})
+}
