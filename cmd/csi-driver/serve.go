@@ -40,6 +40,7 @@ type serveFlags struct {
 	node                                node.Config
 	cloud                               cloudFlags
 	failover                            failoverFlags
+	backups                             backupWatchFlags
 
 	// check derives these.
 	socket    string
@@ -72,6 +73,7 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&f.config, "config", "", "controller: the config `file`")
 	flags.BoolVar(&f.leaderElection, "leader-election", false, "controller: stand by until this process holds the Lease in $POD_NAMESPACE, as $POD_NAME")
 	f.failover.add(command)
+	f.backups.add(command)
 	flags.StringVar(&f.node.Name, "node-name", "", "node: the Kubernetes node's `name` (default: the host's name)")
 	flags.StringVar(&f.node.Initiator, "initiator", "", "node: the iSCSI initiator's `IQN` (default: the host's own)")
 	flags.StringArrayVar(&f.topology, "topology", nil, "node: report `KEY[=VALUE]`; without a value, the Node's label gives it; repeatable")
@@ -106,7 +108,7 @@ func (f *serveFlags) check() (err error) {
 	if _, _, err := net.SplitHostPort(f.httpAddress); f.httpAddress != "" && err != nil {
 		return fmt.Errorf("--http-address is %q: want HOST:PORT, such as :9808", f.httpAddress)
 	}
-	return errors.Join(f.checkNode(), f.checkTopology(), f.cloud.check(), f.failover.check())
+	return errors.Join(f.checkNode(), f.checkTopology(), f.cloud.check(), f.failover.check(), f.backups.check())
 }
 
 func (f *serveFlags) checkNode() error {
@@ -174,7 +176,7 @@ func (f *serveFlags) serve(ctx context.Context) (err error) {
 			klog.ErrorS(err, "Going on without events")
 		}
 	}
-	if err := f.failover.apply(&options); err != nil {
+	if err := errors.Join(f.failover.apply(&options), f.backups.apply(&options)); err != nil {
 		return err
 	}
 	if f.leaderElection {

@@ -62,6 +62,8 @@ type Options struct {
 	Events corev1.CoreV1Interface
 	// Failover is for a controller in a cluster, which keeps the bars of earlier leaders even if it is not enabled.
 	Failover *failover.Config
+	// Backups, if set, reports on the claims that a schedule should back up.
+	Backups *events.Backups
 	// Restarts, if set, is how the node asks for the restart of pods whose volume has died.
 	Restarts *failover.Requester
 }
@@ -105,6 +107,9 @@ func New(options Options) (*Driver, error) {
 		d.failover = failover.New(*options.Failover, d.controller, d.active)
 		d.controller.Honor(d.failover)
 		d.metrics.MustRegister(d.failover.Collector())
+	}
+	if options.Backups != nil {
+		d.metrics.MustRegister(options.Backups)
 	}
 	var err error
 	if options.Node != nil && options.Node.KubeletDir != "" {
@@ -218,6 +223,9 @@ func (d *Driver) start(tasks *tasks) {
 	}
 	if d.failover != nil {
 		tasks.run(d.failover.Run)
+	}
+	if d.options.Backups != nil {
+		go d.options.Backups.Run(tasks.ctx, d.active)
 	}
 	if d.options.Restarts != nil {
 		go d.options.Restarts.Run(tasks.ctx, d.node.Health)

@@ -29,6 +29,7 @@ import (
 	"github.com/lunar-csi/lunar/internal/driver"
 	"github.com/lunar-csi/lunar/internal/driver/backends"
 	"github.com/lunar-csi/lunar/internal/driver/config"
+	"github.com/lunar-csi/lunar/internal/driver/events"
 	"github.com/lunar-csi/lunar/internal/driver/failover"
 	"github.com/lunar-csi/lunar/internal/ops/doctor"
 	"github.com/lunar-csi/lunar/pkg/node"
@@ -72,6 +73,7 @@ func (r *rig) start() {
 	d, err := driver.New(driver.Options{
 		Socket: r.path("s"), Config: live, HTTPAddress: r.address, Events: r.api,
 		Failover: &failover.Config{API: cluster, Watcher: cluster, Namespace: "lunar"},
+		Backups:  backupsThatHaveFailed(),
 		Node:     &node.Config{Name: "n1", StateDir: r.path("state"), AllowLoop: true},
 		CheckHost: func(context.Context) []doctor.Check {
 			return []doctor.Check{{Name: "iscsid", Status: doctor.Failed}}
@@ -99,6 +101,16 @@ func clusterWithALostNode() *fakecluster.Clientset {
 	return fakecluster.NewClientset(pv, &storagev1.VolumeAttachment{Spec: storagev1.VolumeAttachmentSpec{
 		Attacher: ids.DriverName, NodeName: "n2", Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name},
 	}, ObjectMeta: pv.ObjectMeta})
+}
+
+func backupsThatHaveFailed() *events.Backups {
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db", Annotations: map[string]string{
+		events.LastBackupAnnotation: "2026-01-01T00:00:00Z", events.BackupFailedAnnotation: "2026-01-02T00:00:00Z",
+	}}}
+	pv := &corev1.PersistentVolume{Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound}}
+	pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: ids.DriverName, VolumeHandle: "v1:mock:db"}
+	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name}
+	return &events.Backups{Client: fakecluster.NewClientset(claim, pv).CoreV1()}
 }
 
 var capability = &csi.VolumeCapability{

@@ -139,6 +139,7 @@ func TestARunningDriver(t *testing.T) {
 		assert.Subset(t, r.events(), []string{"data FilesystemReadOnly", "data PoolNearlyFull", "lost PoolNearlyFull", "lost BackingStoreMissing"})
 		page = r.scrape(t)
 		assert.Contains(t, page, `lunar_lost_node_volumes{lost_node="n2",state="NodeLost"} 1`)
+		assert.Contains(t, page, `lunar_backup_finding{claim="db",claim_namespace="shop",reason="BackupFailed"} 1`)
 		assert.Contains(t, page, `lunar_node_host_check{check="iscsid",status="failed"} 1`)
 	}, time.Minute, 50*time.Millisecond)
 	for _, series := range []string{

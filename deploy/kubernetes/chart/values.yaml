@@ -94,6 +94,25 @@ failoverTimes:
   # The same, and no shorter, while the node may still be connected to the array.
   connectedGrace: 5m
 
+# Scheduled backups to a restic repository. See docs/using/runbook.md.
+backup:
+  # In cron's form, such as "30 2 * * *". Empty is off.
+  schedule: ""
+  timeZone: Etc/UTC
+  # The claims, in any namespace: KEY=VALUE, KEY!=VALUE, KEY or !KEY, joined by commas.
+  selector: iscsi.lunar.csi/backup=true
+  # A Secret in the release's namespace, with RESTIC_REPOSITORY, RESTIC_PASSWORD and the store's credentials.
+  secret: lunar-backup
+  # For each claim: last, hourly, daily, weekly, monthly and yearly. Helm merges yours with these, so turn one off with 0.
+  # If all are 0, nothing expires.
+  keep: {daily: 7, weekly: 4}
+  # Reads each backup back, which doubles the traffic.
+  verify: false
+  # Volumes that are read at once.
+  parallel: 2
+  # The age at which a claim's last backup is late: the schedule's longest gap, plus the time that a run takes.
+  lateAfter: 26h
+
 # Events on a claim when its health changes, and on a Node that fails a check.
 # For these the nodes may get a PersistentVolume by its name, and create events.
 events:

@@ -221,3 +221,28 @@ tests:
               summary: Failover has taken the action NodeFenced.
               description: Find out why the node or the volume failed. kubectl get events --all-namespaces names the claims.
       - {alertname: LunarFailoverActed, eval_time: 20m}
+
+  - name: a backup fails, is late, and is then made
+    interval: 1m
+    input_series:
+      - {series: 'lunar_backup_finding{instance="a",claim_namespace="shop",claim="db",reason="BackupFailed"}', values: 1x20 stale}
+      - {series: 'lunar_backup_finding{instance="b",claim_namespace="shop",claim="db",reason="BackupFailed"}', values: 1x20 stale}
+      - {series: 'lunar_backup_finding{instance="a",claim_namespace="shop",claim="db",reason="BackupLate"}', values: _x5 1x15 stale}
+    alert_rule_test:
+      - alertname: LunarBackupFailed
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, claim_namespace: shop, claim: db}
+            exp_annotations:
+              summary: The last backup of claim shop/db has failed.
+              description: Run kubectl describe pvc, or read the log of the last pod of the CronJob lunar-backup. Then back the claim up again.
+      - {alertname: LunarBackupLate, eval_time: 14m}
+      - alertname: LunarBackupLate
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, claim_namespace: shop, claim: db}
+            exp_annotations:
+              summary: Claim shop/db has no recent backup.
+              description: What was written since has no copy off the array. Read the events of the CronJob lunar-backup, and the log of its last pod.
+      - {alertname: LunarBackupFailed, eval_time: 22m}
+      - {alertname: LunarBackupLate, eval_time: 22m}

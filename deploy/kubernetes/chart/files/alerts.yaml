@@ -111,3 +111,16 @@ groups:
         annotations:
           summary: Node {{ $labels.node }} fails the check {{ $labels.check }}.
           description: Volumes may not mount there. Apply the fix that csi-driver doctor prints in the node's lunar-node pod.
+      - alert: LunarBackupFailed
+        expr: max by (claim_namespace, claim) (lunar_backup_finding{reason="BackupFailed"})
+        labels: {severity: warning}
+        annotations:
+          summary: The last backup of claim {{ $labels.claim_namespace }}/{{ $labels.claim }} has failed.
+          description: Run kubectl describe pvc, or read the log of the last pod of the CronJob lunar-backup. Then back the claim up again.
+      - alert: LunarBackupLate
+        expr: max by (claim_namespace, claim) (lunar_backup_finding{reason="BackupLate"})
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} has no recent backup.
+          description: What was written since has no copy off the array. Read the events of the CronJob lunar-backup, and the log of its last pod.

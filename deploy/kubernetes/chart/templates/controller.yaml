@@ -90,6 +90,10 @@ spec:
             - --failover-{{ kebabcase $key }}={{ $time }}
             {{- end }}
             {{- end }}
+            {{- if dig "schedule" "" (.Values.backup | default dict) }}
+            - {{ print "--backup-selector=" .Values.backup.selector | quote }}
+            - --backup-late-after={{ .Values.backup.lateAfter }}
+            {{- end }}
             - --http-address=:{{ $controller.httpPort }}
             - -v={{ .Values.logLevel }}
           env:
