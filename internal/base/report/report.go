@@ -90,10 +90,10 @@ func (p *Printer) paint(tone Tone, text string) string {
 	return "\x1b[" + string(tone) + "m" + text + "\x1b[0m"
 }
 
-// Escape spells out whatever a terminal would act on rather than show, line ends included.
+// Escape makes one line of a text, and spells out whatever else a terminal would act on rather than show.
 func Escape(text string) string {
 	var escaped strings.Builder
-	for _, r := range strings.ToValidUTF8(text, string(utf8.RuneError)) {
+	for _, r := range strings.ToValidUTF8(joinLines(text), string(utf8.RuneError)) {
 		if unicode.IsGraphic(r) {
 			escaped.WriteRune(r)
 		} else {
@@ -101,6 +101,27 @@ func Escape(text string) string {
 		}
 	}
 	return escaped.String()
+}
+
+// joinLines suits a tool's output, or several errors.
+func joinLines(text string) string {
+	if !strings.Contains(text, "\n") {
+		return text
+	}
+	var joined strings.Builder
+	separator := ""
+	for line := range strings.Lines(text) {
+		words := strings.Join(strings.Fields(line), " ")
+		if words == "" {
+			continue
+		}
+		joined.WriteString(separator + words)
+		separator = "; "
+		if strings.ContainsAny(words[len(words)-1:], ".:;,") {
+			separator = " "
+		}
+	}
+	return joined.String()
 }
 
 // Bytes returns a size in the units of Kubernetes, such as 1.5Gi.

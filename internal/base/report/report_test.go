@@ -18,7 +18,7 @@ func TestColumnsAlignWhateverTheCellsHold(t *testing.T) {
 		Row(Plain, "", "a last cell widens nothing"),
 	})
 	assert.Equal(t, `NAME      SIZE  NOTE
-é\x1b[2J  1Gi   two\nlines
+é\x1b[2J  1Gi   two; lines
 b
           a last cell widens nothing
 `, out.String())

@@ -255,6 +255,6 @@ func TestAnArraysClaimsHearOfItsFindings(t *testing.T) {
 }
 
 func TestAnArraysWordsAreEscapedAndBounded(t *testing.T) {
-	assert.Equal(t, `a\x1b[2J\nb`, printable("a\x1b[2J\nb"))
+	assert.Equal(t, `a\x1b[2J; b`, printable("a\x1b[2J\nb"))
 	assert.Equal(t, strings.Repeat("é", maxMessage), printable(strings.Repeat("é", 2*maxMessage)))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lunar-csi/lunar/internal/host/blockdev"
 	"github.com/lunar-csi/lunar/internal/host/devmapper"
+	"github.com/lunar-csi/lunar/internal/host/holders"
 	"github.com/lunar-csi/lunar/internal/host/iscsi"
 	"github.com/lunar-csi/lunar/internal/host/loop"
 	"github.com/lunar-csi/lunar/internal/host/multipath"
@@ -134,12 +135,12 @@ func checkSize(device blockdev.Device, want int64) error {
 
 func checkUnused(device blockdev.Device) error {
 	for _, part := range append(device.Partitions(), device) {
-		if holders := part.Holders(); len(holders) > 0 {
-			return devmapper.HeldError(part.Path(), holders)
+		if above := part.Holders(); len(above) > 0 {
+			return devmapper.HeldError(part.Path(), above)
 		}
 	}
 	if device.Claimed() {
-		return array.Errorf(array.ErrInUse, "%s is still mounted or held somewhere: stop the process or container that uses it", device.Path())
+		return array.Errorf(array.ErrInUse, "%s is still mounted or held: %s", device.Path(), holders.OfDevice(device))
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lunar-csi/lunar/internal/host/blockdev"
+	"github.com/lunar-csi/lunar/internal/host/holders"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
@@ -76,20 +77,20 @@ func (m Map) Message(message string) error {
 
 // Remove removes the map once nothing has it open, and never by force. A map that is gone is success.
 func (m Map) Remove(ctx context.Context) error {
-	if holders := m.Device.Holders(); len(holders) > 0 {
-		return HeldError(m.Name, holders)
+	if above := m.Device.Holders(); len(above) > 0 {
+		return HeldError(m.Name, above)
 	}
 	err := m.removeOnceClosed(ctx, closeTimeout, 0)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return array.Errorf(array.ErrInUse, "%s (%s) is still open: stop the process or container that uses it", m.Name, m.Device.Path())
+		return array.Errorf(array.ErrInUse, "%s (%s) is still open: %s", m.Name, m.Device.Path(), holders.OfDevice(m.Device))
 	}
 	return ignoreAbsent(err)
 }
 
 // HeldError is the refusal to remove a device that others are built on.
-func HeldError(name string, holders []blockdev.Device) error {
+func HeldError(name string, above []blockdev.Device) error {
 	var names []string
-	for _, holder := range holders {
+	for _, holder := range above {
 		if m, ok := Of(holder); ok {
 			names = append(names, m.Name)
 		} else {

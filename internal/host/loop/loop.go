@@ -14,6 +14,7 @@ import (
 
 	"github.com/lunar-csi/lunar/internal/base/wait"
 	"github.com/lunar-csi/lunar/internal/host/blockdev"
+	"github.com/lunar-csi/lunar/internal/host/holders"
 )
 
 // BackingFile returns the path behind a loop device, or "" for any other device.
@@ -114,6 +115,9 @@ func Detach(ctx context.Context, device blockdev.Device) error {
 	err := ioctl(device, os.O_RDONLY, func(fd int) error { return unix.IoctlSetInt(fd, unix.LOOP_CLR_FD, 0) })
 	if err == nil {
 		err = wait.Until(ctx, func() (bool, error) { return BackingFile(device) != path, nil })
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("detach %s: %w: %s", device.Path(), err, holders.OfDevice(device))
 	}
 	if err != nil && !errors.Is(err, unix.ENXIO) {
 		return fmt.Errorf("detach %s: %w", device.Path(), err)

@@ -11,8 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 	mount "k8s.io/mount-utils"
 
+	"github.com/lunar-csi/lunar/internal/base/report"
 	"github.com/lunar-csi/lunar/internal/base/wait"
 	"github.com/lunar-csi/lunar/internal/csi/csiargs"
+	"github.com/lunar-csi/lunar/internal/host/holders"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
@@ -28,12 +30,20 @@ func Filesystem(device, path, fsType string, ownFlags, userFlags []string) error
 	if err == nil {
 		return nil
 	}
-	message := strings.TrimSpace(err.Error())
+	message := condense(err.Error(), path)
 	for _, flag := range userFlags {
 		// mount-utils has put this word in the place of each flag.
 		message = strings.Replace(message, "<masked>", csiargs.MaskMountFlag(flag), 1)
 	}
 	return errors.New(message)
+}
+
+// condense makes one line of mount-utils' error. The path is some 150 characters long, and would be there twice.
+func condense(message, path string) string {
+	return report.Escape(strings.NewReplacer(
+		"\nMounting command: mount", "", "Mounting arguments:", "mount", "Output: ", "", "mount: "+path+": ", "", " "+path+"\n", "\n",
+		"dmesg(1) may have more information after failed mount system call.", "The node's kernel log may say more.",
+	).Replace(message))
 }
 
 // Bind makes source visible at target, which exists.
@@ -83,7 +93,7 @@ func Unmount(ctx context.Context, path string) error {
 		case errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENOTDIR):
 			return nil
 		case errors.Is(err, context.DeadlineExceeded):
-			return array.Errorf(array.ErrInUse, "%s is busy: stop the process that has files open in it", path)
+			return array.Errorf(array.ErrInUse, "%s is busy: %s", path, holders.OfMount(resolve(path)))
 		case err != nil:
 			return fmt.Errorf("unmount %s: %w", path, err)
 		}

@@ -36,3 +36,13 @@ func TestStackedMountsBehindALinkWithSpaces(t *testing.T) {
 	assert.False(t, mounted)
 	require.NoError(t, Unmount(t.Context(), path+"/gone"))
 }
+
+func TestAFailedMountIsOneShortLine(t *testing.T) {
+	path := t.TempDir()
+	err := Filesystem("none", path, "tmpfs", nil, []string{"size=much"})
+	require.Error(t, err)
+	assert.Regexp(t, `^mount failed: exit status 32; mount -t tmpfs -o size=\S+ none; .*[^\n]$`, err.Error())
+	for _, noise := range []string{"\n", `\n`, path, "Mounting"} {
+		assert.NotContains(t, err.Error(), noise)
+	}
+}
