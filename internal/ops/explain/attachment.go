@@ -120,7 +120,7 @@ func (f *facts) grantLink(n *nodeFacts) Link {
 		return link(OK, "array %s admits %s", a.Name, cmp.Or(own.IQN, own.InstanceID))
 	case f.attached(n.name) && f.attachment(n.name).DeletionTimestamp == nil:
 		return link(Broken, "array %s does not admit the node, though Kubernetes has the volume attached", a.Name).
-			fix(f.attachAnew("The grant was removed on the array.", n.name))
+			fix(f.attachAnew("The grant was removed on the array.", n.name)).stoppingIO()
 	}
 	return link(Waiting, "not granted yet")
 }

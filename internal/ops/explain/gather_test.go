@@ -163,7 +163,7 @@ func TestPodsThatDoNotAnswerLeaveTheirLinksUnknown(t *testing.T) {
 				statuses[link.Status] = append(statuses[link.Status], link.Name)
 			}
 			assert.Equal(t, map[Status][]string{
-				OK: {"class", "claim", "scheduling", "attachment", "registration"}, Unknown: {"volume", "grant", "login", "paths", "mount"},
+				OK: {"class", "claim", "scheduling", "attachment"}, Unknown: {"volume", "grant", "registration", "login", "paths", "mount"},
 			}, statuses)
 			assert.Contains(t, r.Problem.Cause, says)
 			assert.False(t, r.Healthy)

@@ -35,13 +35,19 @@ func judge(f *facts) Report {
 		link.Detail, link.Cause, link.Fix = clean(link.Detail), clean(link.Cause), clean(link.Fix)
 	}
 	first := func(status Status) *Link { return find(r.Links, func(l *Link) bool { return l.Status == status }) }
-	r.Problem = cmp.Or(first(Broken), first(Unknown))
+	r.Problem = cmp.Or(f.urgent(r.Links), first(Broken), first(Unknown))
+	r.Outage = clean(f.outage())
 	switch {
 	case r.Problem != nil:
 		r.Problem.Cause = r.Problem.cause()
 		r.Summary = fmt.Sprintf("%s: %s is %s: %s", r.Claim, r.Problem.title(), r.Problem.Status, r.Problem.Detail)
+		if r.Outage != "" {
+			r.Summary = r.Claim + ": " + r.Outage
+		}
 	case len(f.pods.value) == 0 && (f.claim.value.Status.Phase == corev1.ClaimBound || f.awaitsConsumer()):
 		r.Healthy, r.Summary = true, r.Claim+" is healthy, and will be mounted when a pod uses it."
+	case first(Waiting) != nil && !slices.ContainsFunc(r.Links, func(l Link) bool { return l.Status == Waiting && l.Name != "registration" }):
+		r.Summary = fmt.Sprintf("%s is mounted, but on %s %s: ask again in a minute", r.Claim, first(Waiting).Node, first(Waiting).Detail)
 	case first(Waiting) != nil:
 		r.Summary = fmt.Sprintf("%s is not mounted yet, and nothing is broken: ask again in a minute", r.Claim)
 	default:
@@ -139,6 +145,8 @@ func unknown(err error) Link {
 func (f *facts) kubectl(format string, args ...any) Command {
 	return Command{Run: "kubectl" + f.flags + " " + fmt.Sprintf(format, args...)}
 }
+
+func (f *facts) lunar(command string) Command { return Command{Run: "csi-driver " + command + f.flags} }
 
 func pipe(commands ...Command) Command {
 	var stages []string

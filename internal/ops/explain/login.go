@@ -80,7 +80,7 @@ func (f *facts) loginLink(n *nodeFacts) Link {
 			fix(f.attachAnew("Add portals to the array, or widen portalNetworks in the config.", n.name))
 	case reachable < needed:
 		return link(Broken, "%d of %d portals can be reached, and %d must be", reachable, len(seen.Portals), needed).
-			because("From %s: %s.", n.name, strings.Join(unreachable, "; ")).
+			because("From %s: %s.%s", n.name, strings.Join(unreachable, "; "), f.silentAPI()).stoppingIO().
 			fix("Restore the network from the node to these portals: check its links and routes, firewalls on the way, and the array's ports. Lunar then logs in by itself.")
 	case loggedIn < needed && strings.Contains(last.message, reason.RefusedLogin):
 		return f.reported("the array refuses the node's login", last).fix(f.chapFix(n.name))

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/lunar-csi/lunar/internal/csi/reason"
 	"github.com/lunar-csi/lunar/internal/ops/driverpods"
@@ -29,7 +30,7 @@ func (f *facts) registrationLink(n *nodeFacts) Link {
 	case f.nodeID(n.name) == "":
 		return link(Broken, "driver %s is not registered on the node", f.driver()).fix("Start that driver's node plugin there, or run the pod elsewhere.")
 	}
-	return link(OK, "driver %s is registered", f.driver())
+	return link(OK, "driver %s is registered; whether it runs is not checked", f.driver())
 }
 
 func (f *facts) ownRegistration(n *nodeFacts) Link {
@@ -51,7 +52,34 @@ func (f *facts) ownRegistration(n *nodeFacts) Link {
 				"the kubelet's --root-dir. The log says what the host lacks, or has the kubelet's answer:",
 				f.kubectl("-n %s logs %s", pod.Namespace, pod.Name))
 	}
-	return f.initiator(n, pod, iqn)
+	registered := f.initiator(n, pod, iqn)
+	if doubt := f.doubtAboutDriver(n, pod); doubt.Status != "" && registered.Status != Broken {
+		return doubt
+	}
+	return registered
+}
+
+// doubtAboutDriver returns the zero Link for a driver that serves. A registration outlives its driver, and a
+// container's status lags behind.
+func (f *facts) doubtAboutDriver(n *nodeFacts, pod *corev1.Pod) Link {
+	const advice = "Read its log, and why it last ended:"
+	look := []Command{f.kubectl("-n %s logs %s", pod.Namespace, pod.Name), f.kubectl("-n %s describe pod %s", pod.Namespace, pod.Name)}
+	status := valueOf(find(pod.Status.ContainerStatuses, func(s *corev1.ContainerStatus) bool { return s.Name == driverpods.Container }))
+	starting := !driverpods.Ready(pod) && status.RestartCount == 0 && f.now.Sub(status.State.Running.StartedAt.Time) < patience
+	switch silence := valueOf(n.report.value).DriverError; {
+	case pod.DeletionTimestamp != nil:
+		return link(Waiting, "the driver's pod is being deleted")
+	case starting:
+		return link(Waiting, "the driver is starting")
+	case silence != "":
+		return link(Broken, "the driver does not answer on the node").because("Pod %s/%s: %s", pod.Namespace, pod.Name, silence).fix(advice, look...)
+	case !driverpods.Ready(pod):
+		return link(Broken, "the driver is not ready on the node").
+			because("Pod %s/%s is not ready, after %d restarts.", pod.Namespace, pod.Name, status.RestartCount).fix(advice, look...)
+	case n.report.err != nil && f.attached(n.name) && !apierrors.IsForbidden(n.report.err):
+		return unknown(n.report.err)
+	}
+	return Link{}
 }
 
 func (f *facts) noNodePod(l Link, node *corev1.Node) Link {

@@ -33,7 +33,9 @@ type Report struct {
 	Claim   string `json:"claim"`
 	Healthy bool   `json:"healthy"`
 	Summary string `json:"summary"`
-	// Problem repeats the first broken link or, without one, the first unknown one.
+	// Outage says on which nodes the volume is in use, and its I/O stalls or fails.
+	Outage string `json:"outage,omitempty"`
+	// Problem repeats the link that stops I/O, or else the first broken one, or else the first unknown one.
 	Problem *Link  `json:"problem,omitempty"`
 	Links   []Link `json:"links"`
 }
@@ -52,6 +54,8 @@ type Link struct {
 
 	// hearsay marks a verdict that rests on an event, and so yields to what is seen now.
 	hearsay bool
+	// stopsIO marks a link that, if broken, keeps I/O from a volume that is in use.
+	stopsIO bool
 }
 
 // Command is a line for a shell.
@@ -68,6 +72,10 @@ var tones = map[Status]report.Tone{
 // Print writes the chain, and then what to do about its problem and its warnings.
 func (r Report) Print(out io.Writer) {
 	p := report.NewPrinter(out)
+	if r.Outage != "" {
+		p.Line(report.Bad, "%s", r.Outage)
+		p.Line(report.Plain, "")
+	}
 	rows := [][]report.Cell{report.Row(report.Strong, "LINK", "NODE", "STATUS", "DETAIL")}
 	for _, link := range r.Links {
 		rows = append(rows, []report.Cell{{Text: link.Name}, {Text: link.Node}, {Text: string(link.Status), Tone: tones[link.Status]}, {Text: link.Detail}})
@@ -78,9 +86,13 @@ func (r Report) Print(out io.Writer) {
 			printAdvice(p, "Warning", link)
 		}
 	}
-	if r.Problem != nil && r.Problem.Status == Broken {
+	switch {
+	case r.Problem == nil:
+	case r.Outage != "":
+		printAdvice(p, "What stops the I/O", *r.Problem)
+	case r.Problem.Status == Broken:
 		printAdvice(p, "First broken link", *r.Problem)
-	} else if r.Problem != nil {
+	default:
 		printAdvice(p, "First unknown link", *r.Problem)
 	}
 	if r.Healthy {

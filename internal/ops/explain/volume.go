@@ -120,18 +120,13 @@ func (f *facts) noRoom(arrays []inspect.ArrayState) Link {
 	size := report.Bytes(f.claim.value.Spec.Resources.Requests.Storage().Value())
 	return link(Broken, "no room for %s on array %s", size, strings.Join(names, ", ")).
 		because("The claim asks for %s, and does not fit on %s.", size, strings.Join(causes, "; ")).
-		fix("Grow the array's pool, ask for less, or delete claims or snapshots that are no longer needed. This lists the volumes:", f.inController("volumes"))
-}
-
-func (f *facts) inController(command string) Command {
-	pod := f.controller()
-	return f.kubectl("-n %s exec %s -c %s -- csi-driver %s %s", pod.Namespace, pod.Name, driverpods.Container, command, strings.Join(driverpods.ServedWith(pod, "--config"), " "))
+		fix("Grow the array's pool, ask for less, or delete claims or snapshots that are no longer needed. This lists the volumes:", f.lunar("volumes"))
 }
 
 func (f *facts) unusableArray(a inspect.ArrayState) Link {
 	if !a.Denied {
-		return link(Broken, "the controller cannot use array %s", a.Name).because("Array %s: %s. Volumes that are mounted do not need its API.", a.Name, a.Error).
-			fix("Check the array, the network to its API, and its entry in the config:", f.inController("doctor --arrays-only"))
+		return link(Broken, "the controller cannot use array %s", a.Name).because("Array %s: %s.%s", a.Name, a.Error, f.reassurance()).
+			fix("Check the array, the network to its API, and its entry in the config:", f.lunar("doctor --arrays-only"))
 	}
 	var commands []Command
 	pod := f.controller()
@@ -157,7 +152,7 @@ func (f *facts) existingVolume() Link {
 	case a.Error != "":
 		return f.unusableArray(a)
 	case volume == nil:
-		return f.lostVolume(a.Name)
+		return f.lostVolume(a.Name).stoppingIO()
 	case volume.Cluster != found.Cluster:
 		return link(Broken, "%s on array %s belongs to %s", volume.Name, a.Name, cmp.Or(volume.Cluster, "no cluster")).
 			fix("Cluster "+found.Cluster+" leaves it alone. If the config's cluster was changed, change it back. "+
@@ -192,5 +187,5 @@ func fromFinding(finding inspect.Finding) Link {
 		status = Broken
 	}
 	detail, _, _ := strings.Cut(finding.Message, ": ")
-	return link(status, "%s", detail).because("%s", finding.Message)
+	return link(status, "%s", detail).because("%s", finding.Message).stoppingIO()
 }

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
@@ -44,6 +45,8 @@ type NodeReport struct {
 	FSType string `json:"fsType,omitempty"`
 	// PodUIDs are of the pods that it is mounted for.
 	PodUIDs []string `json:"podUIDs,omitempty"`
+	// DriverError says why the driver does not answer on its socket.
+	DriverError string `json:"driverError,omitempty"`
 	// Findings are the driver's own, unless it gave HealthError.
 	Findings    []Finding `json:"findings,omitempty"`
 	HealthError string    `json:"healthError,omitempty"`
@@ -94,10 +97,7 @@ func Node(ctx context.Context, options NodeOptions, req NodeRequest) (NodeReport
 		group.Go(func() { found.Portals[i] = probe(ctx, address, sessions) })
 	}
 	// The driver would log a question about a volume that it does not have as a failure.
-	if staged || len(found.PodUIDs) > 0 {
-		found.Findings, err = health(ctx, options.Endpoint, req.VolumeID)
-		found.HealthError = textOf(err)
-	}
+	found.askDriver(ctx, options.Endpoint, req.VolumeID, staged || len(found.PodUIDs) > 0)
 	group.Wait()
 	if ctx.Err() != nil {
 		// A check that was cut short proves nothing.
@@ -144,13 +144,32 @@ func podsOf(table mounts.Table, persistentVolume string) (uids []string) {
 	return slices.Compact(uids)
 }
 
-// health asks the running driver, which alone knows what device the volume should be.
-func health(ctx context.Context, endpoint, volumeID string) (found []Finding, _ error) {
+// askDriver turns to the running driver, which alone knows what device the volume should be.
+func (r *NodeReport) askDriver(ctx context.Context, endpoint, volumeID string, hasVolume bool) {
 	conn, err := grpc.NewClient(endpoint, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	if err != nil {
-		return nil, err
+	if err == nil {
+		defer conn.Close()
+		err = greet(ctx, conn)
 	}
-	defer conn.Close()
+	r.DriverError = textOf(err)
+	if !hasVolume {
+		return
+	}
+	if err == nil {
+		r.Findings, err = health(ctx, conn, volumeID)
+	}
+	r.HealthError = textOf(err)
+}
+
+func greet(ctx context.Context, conn *grpc.ClientConn) error {
+	const patience = 10 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	_, err := csi.NewIdentityClient(conn).GetPluginInfo(ctx, &csi.GetPluginInfoRequest{})
+	return err
+}
+
+func health(ctx context.Context, conn *grpc.ClientConn, volumeID string) (found []Finding, _ error) {
 	reply, err := csi.NewNodeClient(conn).NodeGetVolumeHealth(ctx, &csi.NodeGetVolumeHealthRequest{VolumeId: volumeID})
 	for _, entry := range reply.GetVolumeHealth().GetHealthStatuses() {
 		found = append(found, Finding{Reason: entry.GetReason(), Message: entry.GetMessage(), Fatal: entry.GetStatus() != csi.VolumeHealthErrorType_DEGRADED})
