@@ -11,39 +11,63 @@ import (
 	"github.com/lunar-csi/lunar/internal/csi/ids"
 	"github.com/lunar-csi/lunar/internal/driver/config"
 	"github.com/lunar-csi/lunar/internal/driver/kube"
+	"github.com/lunar-csi/lunar/internal/fleet/serials"
+	"github.com/lunar-csi/lunar/internal/ops/remote"
 )
 
 func forgetSerialCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "forget-serial --config FILE ARRAY",
+		Use:   "forget-serial ARRAY",
 		Short: "Let an array's name stand for another array",
 		Long: "The controller keeps the first serial that it sees under each name, and refuses any other array there.\n" +
 			"This removes that note, unless a PersistentVolume or a snapshot still names the array. It contacts no array.",
-		Example:           "  kubectl -n lunar exec deploy/lunar-controller -- csi-driver forget-serial --config /etc/lunar/config.yaml san1",
+		Example:           "  csi-driver forget-serial san1",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	configFile := command.Flags().String("config", "", "the driver's config `file`, which need not have the array any more")
+	configFile := command.Flags().String("config", "", "take the cluster's name from this config `file`, which need not have the array any more (default: from the controller)")
 	notes := &noteFlags{kube: addKubeFlags(command)}
 	notes.add(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		if !ids.ValidArrayName(args[0]) {
 			return fmt.Errorf("%q is not an array's name: want one as in the config", args[0])
 		}
-		return cli.Failed(forgetSerial(command, notes, *configFile, args[0]))
+		places, err := placesOfNotes(command.Context(), notes, *configFile)
+		if err != nil {
+			return err
+		}
+		return cli.Failed(forgetSerial(command, notes, places, args[0]))
 	}
 	return command
 }
 
-func forgetSerial(command *cobra.Command, notes *noteFlags, configFile, name string) error {
-	read, err := config.Read(configFile)
-	if err != nil {
-		return err
+// placesOfNotes returns errors that are ready to return.
+func placesOfNotes(ctx context.Context, notes *noteFlags, configFile string) ([]serials.Place, error) {
+	if configFile != "" {
+		read, err := config.Read(configFile)
+		if err != nil {
+			return nil, cli.Failed(err)
+		}
+		places, err := notes.places(read.Cluster)
+		return places, cli.Failed(err)
 	}
-	places, err := notes.places(read.Cluster)
-	if err != nil {
-		return err
+	if err := notes.checkWithoutConfig(); err != nil {
+		return nil, err
 	}
+	pods, err := notes.kube.podsInPlaceOfConfig(ctx, notes.namespace)
+	if err != nil {
+		return nil, err
+	}
+	arrays, err := openThrough(ctx, pods, remote.ToLook)
+	if err != nil {
+		return nil, err
+	}
+	defer arrays.Close()
+	client, err := notes.client()
+	return []serials.Place{kube.Serials{Client: client, Namespace: pods.Namespace, Cluster: arrays.Fleet().Cluster()}}, cli.Failed(err)
+}
+
+func forgetSerial(command *cobra.Command, notes *noteFlags, places []serials.Place, name string) error {
 	if !notes.noCluster {
 		if err := checkUnused(command.Context(), notes, name); err != nil {
 			return fmt.Errorf("array %s keeps its serial: %w", name, err)

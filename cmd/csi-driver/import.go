@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -13,10 +14,10 @@ import (
 	"github.com/lunar-csi/lunar/internal/base/cli"
 	"github.com/lunar-csi/lunar/internal/base/report"
 	"github.com/lunar-csi/lunar/internal/csi/csiargs"
-	"github.com/lunar-csi/lunar/internal/driver/backends"
 	"github.com/lunar-csi/lunar/internal/driver/config"
 	"github.com/lunar-csi/lunar/internal/fleet"
 	"github.com/lunar-csi/lunar/internal/ops/importer"
+	"github.com/lunar-csi/lunar/internal/ops/remote"
 )
 
 // takeoverFlags are those that import and migrate share.
@@ -29,7 +30,7 @@ type takeoverFlags struct {
 
 func (f *takeoverFlags) add(command *cobra.Command) {
 	flags := command.Flags()
-	flags.StringVar(&f.config, "config", "", "the driver's config `file`")
+	flags.StringVar(&f.config, "config", "", configUsage)
 	flags.StringVar(&f.array, "array", "", "the `name` of the array that holds the volumes")
 	flags.BoolVar(&f.revokeIdle, "revoke-idle", false, "end the access of hosts that are not connected")
 	flags.BoolVar(&f.formatIfBlank, "format-if-blank", false, "let a node format a volume that reads as blank")
@@ -45,22 +46,29 @@ func (f *takeoverFlags) add(command *cobra.Command) {
 	})
 }
 
-// open returns the config, and the array if one was named.
-func (f *takeoverFlags) open() (*config.Live, *fleet.Array, error) {
-	live, err := config.Open(f.config, backends.All)
+// open returns the arrays, and the one that was named, if any.
+func (f *takeoverFlags) open(ctx context.Context) (config.Arrays, *fleet.Array, error) {
+	arrays, err := f.openAll(ctx)
 	if err != nil {
-		return nil, nil, cli.Failed(err)
+		return nil, nil, err
 	}
-	if err := f.notes.checkSerials(live.Fleet()); err != nil {
-		live.Close()
-		return nil, nil, cli.Failed(err)
-	}
-	a, found := live.Fleet().Lookup(f.array)
+	a, found := arrays.Fleet().Lookup(f.array)
 	if f.array != "" && !found {
-		live.Close()
-		return nil, nil, fmt.Errorf("--array is %q, and the config has only %s", f.array, fleet.Names(live.Fleet().Arrays()))
+		arrays.Close()
+		return nil, nil, fmt.Errorf("--array is %q, and the config has only %s", f.array, fleet.Names(arrays.Fleet().Arrays()))
 	}
-	return live, a, nil
+	return arrays, a, nil
+}
+
+func (f *takeoverFlags) openAll(ctx context.Context) (config.Arrays, error) {
+	if f.config != "" {
+		live, err := f.notes.openToChange(f.config)
+		return live, cli.Failed(err)
+	}
+	if err := f.notes.checkWithoutConfig(); err != nil {
+		return nil, err
+	}
+	return f.notes.kube.remoteArrays(ctx, f.notes.namespace, remote.ToTakeOver)
 }
 
 // objectName is the value of a flag that names a claim or a Secret.
@@ -94,12 +102,13 @@ type importFlags struct {
 
 func importCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "import --config FILE [--array NAME] (NAME-ON-ARRAY... | --all)",
+		Use:   "import [--array NAME] (NAME-ON-ARRAY... | --all)",
 		Short: "Take over volumes that exist on an array, and print their PersistentVolumes",
 		Long: "Marks each volume as this cluster's, without copying or formatting it, and prints YAML for kubectl apply.\n" +
 			"It changes nothing in Kubernetes, and can be repeated. A host that is connected is never cut off.",
-		Example: "  csi-driver import --config config.yaml --claim shop/db sql-data | kubectl apply -f -\n" +
-			"  csi-driver import --config config.yaml --all --revoke-idle > lost-cluster.yaml",
+		Example: "  csi-driver import --claim shop/db sql-data | kubectl apply -f -\n" +
+			"  csi-driver import --all --revoke-idle --context prod > lost-cluster.yaml\n" +
+			"  csi-driver import --config config.yaml sql-data   # with no cluster",
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	f := &importFlags{}
@@ -165,7 +174,7 @@ func (f *importFlags) run(command *cobra.Command, names []string) error {
 	if err := f.check(names); err != nil {
 		return err
 	}
-	live, chosen, err := f.open()
+	live, chosen, err := f.open(command.Context())
 	if err != nil {
 		return err
 	}

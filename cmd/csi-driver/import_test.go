@@ -51,7 +51,7 @@ func TestImportUsage(t *testing.T) {
 	s := newSandbox(t)
 	const command = "import --config $DIR/mock.yaml "
 	for line, says := range map[string]string{
-		"import a":                             "--config is required",
+		"import a":                             "or name the arrays with --config",
 		"import --config $DIR/good.yaml a":     "choose one of the arrays trial, san1",
 		command:                                "or give --all",
 		command + "--all a":                    "or give --all",

@@ -8,10 +8,12 @@ import (
 
 	"github.com/lunar-csi/lunar/internal/base/cli"
 	"github.com/lunar-csi/lunar/internal/base/wait"
+	"github.com/lunar-csi/lunar/internal/ops/doctor"
 	"github.com/lunar-csi/lunar/internal/ops/inspect"
+	"github.com/lunar-csi/lunar/internal/ops/remote"
 )
 
-// inspectCommand is what explain runs in the driver's pods. Its flags are those of serve, under the same names.
+// inspectCommand is what the operator's commands run in the driver's pods. Its flags are those of serve, under the same names.
 func inspectCommand() *cobra.Command {
 	var (
 		configFile string
@@ -35,8 +37,8 @@ func inspectCommand() *cobra.Command {
 	node.Flags().StringVar(&options.KubeletDir, "kubelet-dir", "", "the kubelet's root `directory`")
 	node.Flags().StringVar(&options.Initiator, "initiator", "", "the iSCSI initiator's `IQN` (default: the host's own)")
 
-	command := &cobra.Command{Use: "inspect", Short: "Answer a request of explain, in JSON on standard input", Hidden: true}
-	command.AddCommand(array, node)
+	command := &cobra.Command{Use: "inspect", Short: "Answer a request of an operator's command, in JSON on standard input", Hidden: true}
+	command.AddCommand(array, node, sessionCommand(), arrayChecksCommand(), hostChecksCommand())
 	command.AddCommand(lostInspections()...)
 	return command
 }
@@ -45,7 +47,7 @@ func inspection[Request, Report any](name, short string, answer func(context.Con
 	command := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs}
 	timeout := command.Flags().Duration("timeout", 20*time.Second, "give up after this long")
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		// Standard error is for the one line that explain shows.
+		// Standard error is for the one line that the asking command shows.
 		silenceLog(command)
 		ctx, cancel := context.WithTimeout(command.Context(), *timeout)
 		defer cancel()
@@ -59,5 +61,49 @@ func inspection[Request, Report any](name, short string, answer func(context.Con
 		}
 		return cli.Failed(inspect.Encode(command.OutOrStdout(), report))
 	}
+	return command
+}
+
+func sessionCommand() *cobra.Command {
+	command := &cobra.Command{Use: "session --config FILE", Short: "Carry calls to the arrays until standard input ends", Args: cobra.NoArgs}
+	configFile := command.Flags().String("config", "", "the config `file`")
+	takeOver := command.Flags().Bool("take-over", false, "allow importing volumes, and giving them back")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		silenceLog(command)
+		open := openToLook
+		if *takeOver {
+			open = notesNearby().openToChange
+		}
+		live, err := open(*configFile)
+		if err != nil {
+			return cli.Failed(err)
+		}
+		defer live.Close()
+		return cli.Failed(remote.Serve(command.Context(), live, remote.Purpose(*takeOver), command.InOrStdin(), command.OutOrStdout()))
+	}
+	return command
+}
+
+func arrayChecksCommand() *cobra.Command {
+	var configFile string
+	command := inspection("array-checks", "Run doctor's checks of the arrays", func(ctx context.Context, _ struct{}) (doctor.Report, error) {
+		live, err := openToLook(configFile)
+		options := doctor.Options{ConfigError: err}
+		if err == nil {
+			defer live.Close()
+			options.Arrays = live.Fleet().Arrays()
+		}
+		return doctor.Run(ctx, options), nil
+	})
+	command.Flags().StringVar(&configFile, "config", "", "the config `file`")
+	return command
+}
+
+func hostChecksCommand() *cobra.Command {
+	var host doctor.HostOptions
+	command := inspection("host-checks", "Run doctor's checks of this node", func(ctx context.Context, req inspect.HostChecksRequest) (inspect.HostChecks, error) {
+		return inspect.HostChecks{Checks: doctor.Node(ctx, host, req.Routes)}, nil
+	})
+	addHostFlags(command, &host)
 	return command
 }

@@ -24,29 +24,27 @@ type migrateFlags struct {
 
 func migrateCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "migrate --config FILE [--rollback] [--apply] [NAMESPACE/CLAIM | VOLUME]...",
+		Use:   "migrate [--rollback] [--apply] [NAMESPACE/CLAIM | VOLUME]...",
 		Short: "Turn other drivers' volumes and StorageClasses into Lunar's",
 		Long: "Reads dory, Rook and OCI FlexVolumes, in-tree iSCSI volumes, and those of HPE CSI, OCI CSI and democratic-csi.\n" +
 			"Claims and classes keep their names, and no data moves. Without --apply it only prints the plan.\n" +
 			"If it is interrupted, the same command goes on from its journal.",
-		Example: "  csi-driver migrate --config config.yaml\n" +
-			"  csi-driver migrate --config config.yaml --apply shop/db\n" +
-			"  csi-driver migrate --config config.yaml --rollback --apply shop/db\n" +
+		Example: "  csi-driver migrate\n" +
+			"  csi-driver migrate --apply shop/db\n" +
+			"  csi-driver migrate --rollback --apply shop/db\n" +
 			"  csi-driver migrate --config config.yaml -f saved.yaml --apply | kubectl apply -f -",
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	f := &migrateFlags{kube: addKubeFlags(command), output: outputFlag(command)}
 	f.add(command)
 	flags := command.Flags()
-	flags.StringArrayVarP(&f.files, "filename", "f", nil, "read saved YAML or JSON from this `file`, or - for standard input, and use no cluster; repeatable")
+	flags.StringArrayVarP(&f.files, "filename", "f", nil, "read saved YAML or JSON from this `file`, or - for standard input, and change nothing in Kubernetes; repeatable")
 	flags.BoolVar(&f.options.Apply, "apply", false, "carry the plan out")
 	flags.BoolVar(&f.options.Rollback, "rollback", false, "undo what the journal holds")
 	flags.StringVar(&f.options.Journal, "journal", "lunar-migration", "the `directory` that keeps what was replaced")
 	flags.DurationVar(&f.options.Timeout, "timeout", 5*time.Minute, "the most that one step may take")
 	_ = command.MarkFlagDirname("journal")
 	_ = command.MarkFlagFilename("filename", "yaml", "yml", "json")
-	command.MarkFlagsMutuallyExclusive("filename", "kubeconfig")
-	command.MarkFlagsMutuallyExclusive("filename", "context")
 	command.RunE = f.run
 	return command
 }
@@ -56,10 +54,14 @@ func (f *migrateFlags) run(command *cobra.Command, only []string) (err error) {
 	if o.Journal == "" {
 		return errors.New("--journal is empty: want a directory")
 	}
-	if len(f.files) == 0 {
+	savedAlone := len(f.files) > 0 && f.config != ""
+	if savedAlone && *f.kube != (kubeFlags{}) {
+		return errors.New("--filename with --config uses no cluster, and takes neither --kubeconfig nor --context")
+	}
+	if !savedAlone {
 		f.notes.kube, f.notes.usesCluster = f.kube, true
 	}
-	o.Config, o.Array, err = f.open()
+	o.Config, o.Array, err = f.open(command.Context())
 	if err != nil {
 		return err
 	}

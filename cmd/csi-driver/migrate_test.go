@@ -66,10 +66,10 @@ func TestMigrateBadInput(t *testing.T) {
 		code int
 		says string
 	}{
-		{"migrate", 2, "--config is required"},
+		{"migrate", 2, "or name the arrays with --config"},
 		{command + "--timeout 0", 2, "want a time"},
 		{command + "--journal=", 2, "want a directory"},
-		{command + "-f a --context b", 2, "none of the others"},
+		{command + "-f a --context b", 2, "takes neither"},
 		{command, 1, "no cluster is configured"},
 		{command + "-f $DIR/absent", 1, "no such file"},
 		{command + "-f $DIR/mock.yaml", 1, "not a Kubernetes object"},

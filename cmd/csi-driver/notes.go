@@ -44,12 +44,23 @@ type noteFlags struct {
 
 func (f *noteFlags) add(command *cobra.Command) {
 	flags := command.Flags()
-	// Called --namespace, it would seem to choose the claims that a command works on.
-	flags.StringVar(&f.namespace, "driver-namespace", podNamespace(), "the driver's `namespace`, which holds the notes of the arrays' serials (default: look in all)")
-	flags.StringVar(&f.stateDir, "state-dir", defaultStateDir(), "the `directory` of those notes, for a controller outside Kubernetes")
+	addNamespaceFlag(command, &f.namespace)
+	flags.StringVar(&f.stateDir, "state-dir", defaultStateDir(), "the `directory` of the notes of the arrays' serials, for a controller outside Kubernetes")
 	flags.BoolVar(&f.noCluster, "no-cluster", false, "go by the notes in --state-dir alone")
 	_ = command.MarkFlagDirname("state-dir")
-	_ = command.RegisterFlagCompletionFunc("driver-namespace", cobra.NoFileCompletions)
+}
+
+// notesNearby are those of the controller that this process runs beside.
+func notesNearby() *noteFlags {
+	return &noteFlags{stateDir: defaultStateDir(), namespace: podNamespace()}
+}
+
+// checkWithoutConfig refuses the flags that mean nothing where the cluster's controller is used.
+func (f *noteFlags) checkWithoutConfig() error {
+	if f.noCluster || f.stateDir != defaultStateDir() {
+		return errors.New("--no-cluster and --state-dir need --config")
+	}
+	return nil
 }
 
 // client returns errNoCluster if there is none to ask.
@@ -93,6 +104,19 @@ func (f *noteFlags) checkSerials(arrays *fleet.Fleet) error {
 	return err
 }
 
+// openToChange opens the config for a command that changes an array, and so must not go on without its note.
+func (f *noteFlags) openToChange(configFile string) (*config.Live, error) {
+	live, err := config.Open(configFile, backends.All)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.checkSerials(live.Fleet()); err != nil {
+		live.Close()
+		return nil, err
+	}
+	return live, nil
+}
+
 // openToLook opens the config for a command that only looks. Run beside the controller, that refuses the arrays that
 // the controller does, and a note that cannot be read does not stop it.
 func openToLook(configFile string) (*config.Live, error) {
@@ -100,8 +124,7 @@ func openToLook(configFile string) (*config.Live, error) {
 	if err != nil {
 		return nil, err
 	}
-	nearby := noteFlags{stateDir: defaultStateDir(), namespace: podNamespace()}
-	if places, err := nearby.places(live.Fleet().Cluster()); err == nil {
+	if places, err := notesNearby().places(live.Fleet().Cluster()); err == nil {
 		live.Fleet().KeepSerialsIn(lenientStore{serials.ReadOnly(places...)})
 	}
 	return live, nil

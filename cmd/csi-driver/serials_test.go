@@ -140,7 +140,8 @@ func TestStaleKubeconfigStopsNoImport(t *testing.T) {
 
 func TestForgetSerialUsage(t *testing.T) {
 	s := newSandbox(t)
-	s.expect(t, "forget-serial trial", cli.ExitUsage, "--config is required")
+	s.expect(t, "forget-serial trial", cli.ExitUsage, "or name the arrays with --config")
+	s.expect(t, "forget-serial --no-cluster trial", cli.ExitUsage, "need --config")
 	s.expect(t, "forget-serial --config $DIR/mock.yaml", cli.ExitUsage, "1 arg")
 	s.expect(t, "forget-serial --config $DIR/mock.yaml ../trial", cli.ExitUsage, "not an array's name")
 }

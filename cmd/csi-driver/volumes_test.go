@@ -38,6 +38,6 @@ func TestVolumes(t *testing.T) {
 		{"volumes --config $DIR/typo.yaml", cli.ExitFailed, "dri"},
 		{mock + "--arrays-only --context x", cli.ExitUsage, "takes neither"},
 		{mock + "--timeout -1s", cli.ExitUsage, "such as 30s"},
-		{"volumes", cli.ExitUsage, "--config is required"},
+		{"volumes", cli.ExitUsage, "or name the arrays with --config"},
 	})
 }

@@ -7,18 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/lunar-csi/lunar/test/lab"
-	"github.com/lunar-csi/lunar/test/lab/kube"
 	"github.com/lunar-csi/lunar/test/lab/rig"
 )
 
@@ -175,7 +171,7 @@ func (q inquiry) heldByAnotherNode() {
 	q.awaitHealthy("second")
 }
 
-// diagnosisInPods runs doctor and volumes as the manual does.
+// diagnosisInPods runs doctor and volumes with --config, and the pods' own rights.
 func (q inquiry) diagnosisInPods() {
 	inPod := func(pod string, args ...string) string {
 		return q.kubectl(append([]string{"exec", "--namespace", driverNamespace, pod, "--", "csi-driver"}, args...)...)
@@ -192,13 +188,7 @@ func (q inquiry) diagnosisInPods() {
 func (q inquiry) rights() {
 	q.apply(q.newClaim("second", "immediate"), on(q.lab.Node1, q.newPod("third", "second")))
 	q.awaitRunning("third")
-	config, err := clientcmd.LoadFromFile(kube.Kubeconfig)
-	require.NoError(q, err)
-	for _, user := range config.AuthInfos {
-		user.Impersonate = q.namespace
-	}
-	kubeconfig := filepath.Join(q.TempDir(), "kubeconfig")
-	require.NoError(q, clientcmd.WriteToFile(*config, kubeconfig))
+	kubeconfig := q.userWithoutRights()
 	expect := func(says string, healthy bool) {
 		q.await("explain to say "+says, func() error {
 			stdout, _, err := q.execute("csi-driver", "explain", q.namespace+"/second", "--kubeconfig", kubeconfig, explainTimeout)
@@ -211,12 +201,8 @@ func (q inquiry) rights() {
 	}
 	expect("cannot read the claim: too few rights", false)
 
-	roles := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(q.readFile("../../docs/using/troubleshooting.md"))
-	require.NoError(q, q.cluster.Apply(q.Context(), roles[1]))
-	q.kubectl("create", "clusterrolebinding", q.namespace, "--clusterrole=lunar-explain", "--user="+q.namespace)
-	defer q.cleanUp("delete", "clusterrolebinding", q.namespace)
+	q.bindClusterRole()
 	expect(`cannot create resource "pods/exec"`, false)
-	q.kubectl("create", "rolebinding", q.namespace, "--namespace", driverNamespace, "--role=lunar-explain", "--user="+q.namespace)
-	defer q.cleanUp("delete", "rolebinding", q.namespace, "--namespace", driverNamespace)
+	q.bindRole()
 	expect("is healthy and mounted", true)
 }

@@ -65,11 +65,12 @@ func (e *environment) testMigrate(t *testing.T) {
 	written := rig.Sh(t, e.lab.Array, `mkfs.xfs -q "$1"; dir=$(mktemp -d); mount -o loop "$1" "$dir"
 		head -c 4M /dev/urandom >"$dir/table"; sha256sum <"$dir/table"; umount "$dir"; rmdir "$dir"`, plane.Path(volume.Disk))
 	m := s.newMigration(sim, volume.ID)
-	s.startInstall(s.poolValues(), s.nimbleValues(rig.Serve(t, e.lab, sim)))
+	s.startInstall(s.poolValues(), s.nimbleValues(rig.Serve(t, e.lab, m.watch(sim))))
 
 	t.Cleanup(s.removeMigrated)
 	require.NoError(t, e.cluster.Apply(t.Context(), fmt.Sprintf(doryObjects, s.namespace)))
 	s.awaitField("pvc/data", ".status.phase", "Bound")
+	s.awaitDriver()
 	before := m.state()
 	assert.Contains(t, m.refused("--apply"), "is open to iqn.2017-01.example:old")
 	assert.Contains(t, m.run("--revoke-idle"), "cannot translate protectionTemplate")
@@ -107,7 +108,6 @@ func (e *environment) testMigrate(t *testing.T) {
 	// What makes the claim again in the gap, as a StatefulSet would, gets the data and no empty volume.
 	m.killAt("volume unclaim", forth...)
 	s.kubectl("wait", "--for=delete", "pvc/data", "--timeout=2m")
-	s.awaitDriver()
 	s.apply(s.newClaim("data", s.namespace), s.newPod("reader", "data"))
 	s.awaitRunning("reader")
 	m.run(forth...)
@@ -153,7 +153,8 @@ func (s *scene) removeMigrated() {
 	})
 }
 
-// migration runs csi-driver migrate. It reaches both APIs through this process, which can so kill it at an exact point.
+// migration runs csi-driver migrate with a kubeconfig alone. It reaches Kubernetes through this process, as the
+// controller's pod does the array, so that it can be killed at an exact point.
 type migration struct {
 	*scene
 	sim                    *nimblesim.Array
@@ -173,16 +174,15 @@ func (s *scene) newMigration(sim *nimblesim.Array, volumeID string) *migration {
 	proxy := httputil.NewSingleHostReverseProxy(upstream)
 	proxy.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(s.cluster.Config))
 	require.NoError(s, err)
-	api, array := rig.Serve(s, s.lab, m.watch(proxy)), rig.Serve(s, s.lab, m.watch(sim))
-	for name, text := range map[string]string{
-		"password":    nimblesim.Password,
-		"config.yaml": fmt.Sprintf("{cluster: lab, arrays: [%s]}", nimbleEntry(array.Endpoint, array.CAFile, m.home+"/password")),
-		"kubeconfig": fmt.Sprintf("{apiVersion: v1, kind: Config, current-context: lab, contexts: [{name: lab, context: {cluster: lab, user: lab}}], "+
-			"clusters: [{name: lab, cluster: {server: %q, certificate-authority: %q}}], users: [{name: lab, user: {token: %q}}]}",
-			api.Endpoint, api.CAFile, s.cluster.Config.BearerToken),
-	} {
-		require.NoError(s, os.WriteFile(filepath.Join(m.home, name), []byte(text), 0o600))
-	}
+	routes := http.NewServeMux()
+	routes.Handle("/", m.watch(proxy))
+	// An exec lasts as long as the program, and would hold up every other request.
+	routes.Handle("/api/v1/namespaces/"+driverNamespace+"/pods/{pod}/exec", proxy)
+	api := rig.Serve(s, s.lab, routes)
+	kubeconfig := fmt.Sprintf("{apiVersion: v1, kind: Config, current-context: lab, contexts: [{name: lab, context: {cluster: lab, user: lab}}], "+
+		"clusters: [{name: lab, cluster: {server: %q, certificate-authority: %q}}], users: [{name: lab, user: {token: %q}}]}",
+		api.Endpoint, api.CAFile, s.cluster.Config.BearerToken)
+	require.NoError(s, os.WriteFile(filepath.Join(m.home, "kubeconfig"), []byte(kubeconfig), 0o600))
 	return m
 }
 
@@ -219,7 +219,7 @@ func (m *migration) step() string {
 
 func (m *migration) execute(fatalAt string, flags []string) (output string, err error) {
 	command := exec.CommandContext(m.Context(), "nsenter", append([]string{
-		"--net=/run/netns/" + lab.Namespace, m.binary, "migrate", "--config=config.yaml", "--kubeconfig=kubeconfig", m.namespace + "/data",
+		"--net=/run/netns/" + lab.Namespace, m.binary, "migrate", "--kubeconfig=kubeconfig", m.namespace + "/data",
 	}, flags...)...)
 	var text strings.Builder
 	command.Dir, command.Env, command.Stdout, command.Stderr = m.home, []string{}, &text, &text

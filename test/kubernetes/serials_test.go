@@ -3,6 +3,7 @@
 package kubernetes
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -61,11 +62,11 @@ func (s *scene) setSerialNote(array, note string) {
 	s.kubectl("patch", "configmap", serialsConfigMap, "--namespace", driverNamespace, "--type=merge", "--patch", patch)
 }
 
-// forgetSerial runs in the controller's pod, and so with its rights.
 func (s *scene) forgetSerial(array string) error {
-	_, err := s.tryKubectl("exec", "deploy/lunar-controller", "--namespace", driverNamespace, "--",
-		"csi-driver", "forget-serial", "--config", "/etc/lunar/config.yaml", array)
-	return err
+	if _, stderr, err := s.newInquiry().execute("csi-driver", "forget-serial", array); err != nil {
+		return fmt.Errorf("%w: %s", err, stderr)
+	}
+	return nil
 }
 
 func (s *scene) mayUseConfigMap(account, verb, name string) bool {

@@ -59,10 +59,11 @@ func (c Check) named(name string) Check {
 	return c
 }
 
-// The names of the checks that explain tells apart.
+// The names of the checks that other commands tell apart.
 const (
 	CheckMultipathd  = "multipathd"
 	CheckMultipath   = "multipath"
 	CheckBlacklist   = "blacklist"
 	CheckPropagation = "propagation"
+	CheckPortal      = "portal"
 )

@@ -59,7 +59,7 @@ func Host(ctx context.Context, options HostOptions) []Check {
 func (m machine) check(ctx context.Context, options HostOptions) []Check {
 	if m.uid != 0 {
 		// The daemons and the initiator name are hidden from other users, so the rest would mislead.
-		fix := command("Run it as root on a node, or in the node's pod. Anywhere else, add --arrays-only.", "sudo csi-driver doctor")
+		fix := command("Run it as root on a node, or in the node's pod. Anywhere else, add --cluster or --arrays-only.", "sudo csi-driver doctor")
 		return []Check{fail(fix, "user %d cannot see what the checks need", m.uid).named("root")}
 	}
 	checks := []Check{

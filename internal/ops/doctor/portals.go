@@ -28,7 +28,7 @@ func (e examination) portals(ctx context.Context, portals []string) []Check {
 			if !errors.Is(err, errLeftOut) {
 				used.Add(1)
 			}
-			return []Check{e.judgePortal(portal, err).named("portal")}
+			return []Check{e.judgePortal(portal, err).named(CheckPortal)}
 		})
 	}
 	checks := sideBySide(ctx, steps...)
@@ -39,7 +39,7 @@ func (e examination) portals(ctx context.Context, portals []string) []Check {
 	switch {
 	case len(portals) > 0 && used.Load() == 0:
 		return []Check{fail(Fix{Text: "Correct portalNetworks in the config."},
-			"none of %s is in portalNetworks %v", strings.Join(portals, ", "), e.PortalNetworks).named("portal")}
+			"none of %s is in portalNetworks %v", strings.Join(portals, ", "), e.PortalNetworks).named(CheckPortal)}
 	case used.Load() > 1 && slices.ContainsFunc(e.host(), Check.LacksMultipathd):
 		checks = append(checks, fail(installMultipath, "its %d portals need multipathd on this host", used.Load()).named("paths"))
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/lunar-csi/lunar/internal/base/report"
@@ -21,6 +22,15 @@ type Report struct {
 	// Config is set if the config could not be used.
 	Config *Check        `json:"config,omitempty"`
 	Arrays []ArrayReport `json:"arrays,omitempty"`
+	// Cluster holds the checks of the controller and the PersistentVolumes.
+	Cluster []Check      `json:"cluster,omitempty"`
+	Nodes   []NodeReport `json:"nodes,omitempty"`
+}
+
+// NodeReport holds the checks of one of a cluster's nodes.
+type NodeReport struct {
+	Name   string  `json:"name"`
+	Checks []Check `json:"checks"`
 }
 
 // ArrayReport holds one array's checks.
@@ -40,7 +50,7 @@ type Options struct {
 
 // Run checks the host and all arrays side by side. What has not answered when the context ends has failed.
 func Run(ctx context.Context, options Options) Report {
-	r := Report{Version: reportVersion, Arrays: make([]ArrayReport, len(options.Arrays))}
+	r := Report{Arrays: make([]ArrayReport, len(options.Arrays))}
 	var wg sync.WaitGroup
 	host := sync.OnceValue(func() []Check {
 		if options.Host == nil {
@@ -56,22 +66,33 @@ func Run(ctx context.Context, options Options) Report {
 	if options.ConfigError != nil {
 		r.Config = new(fail(Fix{Text: "Correct the config. Until then, no array can be checked."}, "%v", options.ConfigError).named("config"))
 	}
-	r.Passed = r.Count(Failed) == 0
+	return r.Judged()
+}
+
+// Judged returns the report with its version, and with Passed set from the checks that it has now.
+func (r Report) Judged() Report {
+	r.Version, r.Passed = reportVersion, r.Count(Failed) == 0
 	return r
 }
 
 type section struct {
 	title  string
 	checks []Check
+	// brief gives the checks that passed one line in all.
+	brief bool
 }
 
 func (r Report) sections() []section {
-	sections := []section{{"This host", r.Host}}
+	sections := []section{{title: "This host", checks: r.Host}}
 	if r.Config != nil {
-		sections = append(sections, section{"The config", []Check{*r.Config}})
+		sections = append(sections, section{title: "The config", checks: []Check{*r.Config}})
 	}
 	for _, a := range r.Arrays {
-		sections = append(sections, section{"Array " + a.Name, a.Checks})
+		sections = append(sections, section{title: "Array " + a.Name, checks: a.Checks})
+	}
+	sections = append(sections, section{title: "The cluster", checks: r.Cluster})
+	for _, node := range r.Nodes {
+		sections = append(sections, section{title: "Node " + node.Name, checks: node.Checks, brief: true})
 	}
 	return slices.DeleteFunc(sections, func(s section) bool { return len(s.checks) == 0 })
 }
@@ -94,13 +115,32 @@ func (r Report) Print(out io.Writer) {
 	for _, s := range r.sections() {
 		printer.Line(report.Strong, "%s", s.title)
 		var rows [][]report.Cell
-		for _, check := range s.checks {
+		for _, check := range s.shown() {
 			rows = append(rows, check.rows()...)
 		}
 		printer.Table(rows)
 		printer.Line(report.Plain, "")
 	}
 	printer.Line(report.Plain, "Checks: %d ok, %d with a warning, %d failed.", r.Count(OK), r.Count(Warning), r.Count(Failed))
+}
+
+func (s section) shown() []Check {
+	if !s.brief {
+		return s.checks
+	}
+	var passed []string
+	var findings []Check
+	for _, check := range s.checks {
+		if check.Status == OK {
+			passed = append(passed, check.Name)
+		} else {
+			findings = append(findings, check)
+		}
+	}
+	if len(passed) == 0 {
+		return findings
+	}
+	return append(findings, pass("%s", strings.Join(slices.Compact(passed), ", ")).named("passed"))
 }
 
 func (c Check) rows() [][]report.Cell {

@@ -55,6 +55,10 @@ func TestMessagesMatchTheirGoldenFiles(t *testing.T) {
 		Volume: &Volume{Name: "prod.pvc-1", SizeBytes: 1 << 30, Cluster: "prod", Incomplete: true, Grants: []Grant{{"node1", iqn, "instance"}}, Findings: findings},
 	}}})
 	checkGolden(t, "node-request", NodeRequest{VolumeID: "v1:san1:v1", PersistentVolume: "pvc-1", Target: "iqn.2004-10.com.example:san1", Portals: []string{"192.0.2.1:3260"}})
+	checkGolden(t, "host-checks-request", HostChecksRequest{Routes: []doctor.Route{{
+		Array: "san1", Portals: []string{"192.0.2.1:3260"}, PortalNetworks: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}, Topology: map[string]string{"zone": "a"},
+	}}})
+	checkGolden(t, "host-checks", HostChecks{Checks: []doctor.Check{{Name: "iscsid", Status: doctor.Failed, Detail: "detail", Fix: doctor.Fix{Text: "fix"}}}})
 	checkGolden(t, "node-report", NodeReport{
 		Initiator: iqn, Faults: []Fault{{"iscsid", "detail", "fix", "apt-get", "dnf"}}, Portals: []Portal{{"192.0.2.1:3260", "no route", true}},
 		Staged: true, Device: "/dev/dm-0", FSType: "ext4", PodUIDs: []string{"uid"}, Findings: findings, HealthError: "error",
@@ -133,6 +137,13 @@ func TestAStoppedMultipathdIsAFaultOnlyForSeveralPortals(t *testing.T) {
 	checks := []doctor.Check{{Name: "kernel", Status: doctor.Warning}, {Name: "multipathd", Status: doctor.Warning, Fix: install}}
 	assert.Empty(t, faults(checks, 1))
 	assert.Equal(t, []Fault{{Check: "multipathd", Fix: install.Text, Debian: install.Debian, RedHat: install.RedHat}}, faults(checks, 2))
+}
+
+func TestADriverThatDoesNotServeIsNoticedWithoutAVolume(t *testing.T) {
+	var found NodeReport
+	found.askDriver(t.Context(), "unix://"+t.TempDir()+"/csi.sock", "v1:san1:v1", false)
+	assert.Contains(t, found.DriverError, "no such file")
+	assert.Empty(t, found.HealthError)
 }
 
 func TestProbe(t *testing.T) {

@@ -25,6 +25,7 @@ type arrayContents struct {
 	snapshots []array.Snapshot
 	// complete tells that the list was read to its end.
 	complete bool
+	missing  []Missing
 	problems []string
 }
 
@@ -50,7 +51,11 @@ func Take(ctx context.Context, f *fleet.Fleet, api *rest.Config, limit time.Dura
 			r.Problems = append(r.Problems, clusterProblem(api, err))
 		} else {
 			r.Kubernetes = serverName(api)
-			each(ctx, contents, start.Add(limit), func(ctx context.Context, h *arrayContents) { h.compare(ctx, f.Cluster(), known) })
+			r.Missing = known.unconfigured(f)
+			each(ctx, contents, start.Add(limit), func(ctx context.Context, h *arrayContents) {
+				h.compare(ctx, f.Cluster(), known)
+				h.findMissing(ctx, f.Cluster(), known)
+			})
 		}
 	}
 	markTwins(f.Cluster(), contents)
@@ -58,7 +63,12 @@ func Take(ctx context.Context, f *fleet.Fleet, api *rest.Config, limit time.Dura
 		slices.SortFunc(h.volumes, func(a, b Volume) int { return cmp.Or(cmp.Compare(a.Claim, b.Claim), cmp.Compare(a.ID, b.ID)) })
 		r.Volumes, r.Problems = append(r.Volumes, h.volumes...), append(r.Problems, h.problems...)
 		r.Deferred = append(r.Deferred, h.deferred()...)
+		r.Missing = append(r.Missing, h.missing...)
+		if !h.complete {
+			r.Unlisted = append(r.Unlisted, h.array.Name)
+		}
 	}
+	slices.SortFunc(r.Missing, func(a, b Missing) int { return cmp.Compare(a.PersistentVolume, b.PersistentVolume) })
 	return r
 }
 

@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"cmp"
+	"fmt"
 	"io"
 	"slices"
 	"strconv"
@@ -19,6 +20,10 @@ type Report struct {
 	// Kubernetes is the API server that the volumes were compared with, if any.
 	Kubernetes string   `json:"kubernetes,omitempty"`
 	Volumes    []Volume `json:"volumes"`
+	// Unlisted names the arrays whose volumes are not all shown.
+	Unlisted []string `json:"unlisted,omitempty"`
+	// Missing holds the PersistentVolumes that none of Volumes belongs to.
+	Missing []Missing `json:"missing,omitempty"`
 	// Deferred holds the deletes that wait on the arrays.
 	Deferred []Deferred `json:"deferred,omitempty"`
 	// Problems say what could not be learned.
@@ -107,16 +112,27 @@ func (r Report) Print(out io.Writer) {
 		printer.Table(rows)
 		printer.Line(report.Plain, "")
 	}
-	compared := "Not compared with Kubernetes."
-	if r.Kubernetes != "" {
-		compared = "Compared with Kubernetes at " + r.Kubernetes + "."
-	}
-	printer.Line(report.Plain, "Volumes: %d, of %s in all. %s", len(r.Volumes), report.Bytes(size), compared)
+	printer.Line(report.Plain, "%s", r.summary(size))
 	slices.Sort(legend)
 	for _, note := range slices.Compact(legend) {
 		printer.Line(report.Warning, "%s", note)
 	}
 	printDeferred(printer, r.Deferred)
+	printMissing(printer, r.Missing)
+}
+
+func (r Report) summary(size int64) string {
+	text := fmt.Sprintf("Volumes: %d, of %s in all", len(r.Volumes), report.Bytes(size))
+	if len(r.Unlisted) > 0 {
+		text += ", but array " + strings.Join(r.Unlisted, ", ") + " could not be listed"
+	}
+	switch {
+	case r.Kubernetes == "":
+		return text + ". Not compared with Kubernetes."
+	case len(r.Missing) > 0:
+		return fmt.Sprintf("%s. Compared with Kubernetes at %s: no volume was found for %d of its PersistentVolumes.", text, r.Kubernetes, len(r.Missing))
+	}
+	return text + ". Compared with Kubernetes at " + r.Kubernetes + "."
 }
 
 func (v Volume) hasStaleGrant() bool {

@@ -22,7 +22,7 @@ import (
 
 // Options describe one run.
 type Options struct {
-	Config *config.Live
+	Config config.Arrays
 	// Array, if set, holds all the volumes. Otherwise any array of a source's type may.
 	Array *fleet.Array
 	// Exactly one of Cluster and Saved is set. With Saved, only arrays are changed.
