@@ -44,8 +44,17 @@ func Open(ctx context.Context, pods *driverpods.Set, purpose Purpose) (*Arrays, 
 		opened.Close()
 		return nil, fmt.Errorf("the config of pod %s: %w", first.pod.Name, err)
 	}
+	opened.fleet.KeepSerialsIn(&notes{losses: first.greeting.Losses})
 	return opened, nil
 }
+
+// notes has the losses that the pod knows of. The pod itself compares each serial with the controller's note.
+type notes struct {
+	fleet.SerialMemory
+	losses []fleet.Loss
+}
+
+func (n *notes) Losses(context.Context) ([]fleet.Loss, error) { return n.losses, nil }
 
 func (c *connection) backendFor(m member) array.Array {
 	if m.LocatesTargets {

@@ -99,6 +99,7 @@ type cluster struct {
 	t       *testing.T
 	backend array.Array
 	common  config.Common
+	losses  []fleet.Loss
 	// instead replaces a pod's session.
 	instead map[string]func(io.ReadWriteCloser)
 
@@ -121,6 +122,8 @@ func (c *cluster) Config() *config.Config {
 func (c *cluster) Fleet() *fleet.Fleet {
 	f, err := fleet.New("prod", []fleet.Config{{Name: c.common.Name, Backend: c.backend, Serial: c.common.Serial, Topology: c.common.Topology}}, nil)
 	assert.NoError(c.t, err)
+	f.KeepSerialsIn(&notes{losses: c.losses})
+	assert.NoError(c.t, f.ReadLosses(c.t.Context()))
 	return f
 }
 
@@ -246,6 +249,18 @@ func TestThePodGuardsTheArray(t *testing.T) {
 	_, err = c.open(ToTakeOver).(array.Importer).Import(t.Context(), array.ImportRequest{})
 	assert.ErrorIs(t, err, fleet.ErrWrongArray)
 	assert.Empty(t, backend.changes)
+}
+
+func TestALostArrayIsLostAtBothEnds(t *testing.T) {
+	c := newCluster(t, plain{})
+	c.losses = []fleet.Loss{{Array: "san1", Declared: snapshot.Created}}
+	arrays := must(c.tryOpen(ToLook))
+	defer arrays.Close()
+	a := arrays.Fleet().Arrays()[0]
+	assert.ErrorIs(t, a.Verify(t.Context()), fleet.ErrLost)
+	assert.Equal(t, c.losses, arrays.Fleet().Losses())
+	_, err := a.Backend.Find(t.Context(), "data")
+	assert.ErrorIs(t, err, fleet.ErrLost)
 }
 
 func TestASilentArrayHoldsUpNoOtherCallAndSaysSoItself(t *testing.T) {

@@ -3,6 +3,7 @@ package remote
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/rpc"
 	"net/rpc/jsonrpc"
@@ -26,6 +27,9 @@ func Serve(ctx context.Context, arrays config.Arrays, purpose Purpose, in io.Rea
 	if err := server.RegisterName(serviceName, &service{ctx: calls, fleet: arrays.Fleet(), purpose: purpose}); err != nil {
 		return err
 	}
+	if err := arrays.Fleet().ReadLosses(ctx); err != nil {
+		return fmt.Errorf("read which arrays were declared lost: %w", err)
+	}
 	if err := inspect.Encode(out, greetingOf(arrays)); err != nil {
 		return err
 	}
@@ -36,7 +40,7 @@ func Serve(ctx context.Context, arrays config.Arrays, purpose Purpose, in io.Rea
 }
 
 func greetingOf(arrays config.Arrays) greeting {
-	hello := greeting{Cluster: arrays.Fleet().Cluster()}
+	hello := greeting{Cluster: arrays.Fleet().Cluster(), Losses: arrays.Fleet().Losses()}
 	for _, a := range arrays.Fleet().Arrays() {
 		m := member{Common: arrays.Config().Entry(a.Name).Common, Traits: a.Backend.Traits()}
 		m.Topology = a.Topology

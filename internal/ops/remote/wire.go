@@ -20,8 +20,9 @@ const serviceName = "Arrays"
 
 // greeting is the pod's first message. It has package inspect's version, which thus covers the calls too.
 type greeting struct {
-	Cluster string   `json:"cluster"`
-	Arrays  []member `json:"arrays"`
+	Cluster string       `json:"cluster"`
+	Arrays  []member     `json:"arrays"`
+	Losses  []fleet.Loss `json:"losses,omitempty"`
 }
 
 type member struct {
@@ -69,7 +70,7 @@ type (
 var errorKinds = map[string]error{
 	"notFound": array.ErrNotFound, "exists": array.ErrExists, "noSpace": array.ErrNoSpace, "inUse": array.ErrInUse,
 	"hasDependents": array.ErrHasDependents, "limit": array.ErrLimit, "denied": array.ErrDenied, "invalid": array.ErrInvalid,
-	"unsupported": array.ErrUnsupported, "unavailable": array.ErrUnavailable, "wrongArray": fleet.ErrWrongArray,
+	"unsupported": array.ErrUnsupported, "unavailable": array.ErrUnavailable, "wrongArray": fleet.ErrWrongArray, "lost": fleet.ErrLost,
 }
 
 // failure is an error that matches the same kinds at both ends.
