@@ -44,6 +44,7 @@ func TestKubernetes(t *testing.T) {
 	t.Run("BadInput", e.testBadInput)
 	t.Run("NoTopology", e.testWithoutTopology)
 	t.Run("Unprepared", e.testUnprepared)
+	t.Run("Commands", e.testCommands)
 	t.Run("Explain", e.testExplain)
 	t.Run("DeadNodes", e.testDeadNodes)
 	t.Run("Rescheduling", e.testRescheduling)
