@@ -3,9 +3,12 @@ package backup
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -13,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/lunar-csi/lunar/internal/ops/journal"
 	"github.com/lunar-csi/lunar/internal/ops/replace"
 	"github.com/lunar-csi/lunar/internal/ops/swap"
 	"github.com/lunar-csi/lunar/internal/ops/workspace"
@@ -86,6 +90,57 @@ func (o RestoreOptions) requests(ctx context.Context, w *workspace.Workspace) (r
 		return requests, nil
 	}
 
+	begun, err := o.begunWith(ctx, w)
+	if err != nil {
+		return nil, err
+	}
+	o.Backup = cmp.Or(o.Backup, begun)
+	lookUp := sync.OnceValues(func() ([]choice, error) { return o.lookUp(ctx, w) })
+	for i := range requests {
+		r := restoration{Workspace: w, RestoreOptions: o, source: o.Claims[i], id: begun, chosen: func() (choice, error) {
+			choices, err := lookUp()
+			if err != nil {
+				return choice{}, err
+			}
+			return choices[i], nil
+		}}
+		if begun == "" || !strings.HasPrefix(o.Backup, begun) {
+			c, err := r.chosen()
+			if err != nil {
+				return nil, err
+			}
+			r.id = c.ShortID()
+		}
+		requests[i].Goal, requests[i].Plan, requests[i].Fill = r.goal(), r.plan, r.fill
+	}
+	return requests, nil
+}
+
+// begunWith returns the backup of a lone claim's unfinished restore. That goes on with it, whichever is the last by now,
+// and once the volume is filled it needs no repository.
+func (o RestoreOptions) begunWith(ctx context.Context, w *workspace.Workspace) (id string, _ error) {
+	if len(o.Claims) != 1 {
+		return "", nil
+	}
+	target := o.target(o.Claims[0])
+	j, err := journal.Open[json.RawMessage](ctx, w.Kube.CoreV1().ConfigMaps(w.Namespace), target, restoreCommand, "")
+	if err != nil {
+		return "", fmt.Errorf("claim %s: %w", target, err)
+	}
+	rest, isOfThisClaim := strings.CutPrefix(j.Goal, o.Claims[0].String()+" --backup ")
+	if isOfThisClaim {
+		id, _, _ = strings.Cut(rest, " ")
+	}
+	return id, nil
+}
+
+// choice is a claim's backup, with what the plan says of it.
+type choice struct {
+	Backup
+	notes []string
+}
+
+func (o RestoreOptions) lookUp(ctx context.Context, w *workspace.Workspace) (choices []choice, _ error) {
 	cluster, err := clusterName(ctx, w)
 	if err != nil {
 		return nil, err
@@ -96,27 +151,25 @@ func (o RestoreOptions) requests(ctx context.Context, w *workspace.Workspace) (r
 	}
 	wanted := wish{claims: o.Claims, id: o.Backup, fromCluster: o.FromCluster, ownCluster: cluster}
 	backups, err := catalog.choose(wanted)
-	if err != nil {
-		return nil, err
+	for _, b := range backups {
+		choices = append(choices, choice{b, catalog.notesOn(b, wanted)})
 	}
-	for i, b := range backups {
-		r := restoration{Workspace: w, RestoreOptions: o, backup: b, notes: catalog.notesOn(b, wanted)}
-		requests[i].Goal, requests[i].Plan, requests[i].Fill = r.goal(), r.plan, r.fill
-	}
-	return requests, nil
+	return choices, err
 }
 
 // restoration is that of one claim.
 type restoration struct {
 	*workspace.Workspace
 	RestoreOptions
-	backup Backup
-	notes  []string
+	source types.NamespacedName
+	// id is the backup's short one. chosen asks the repository for the rest, once.
+	id     string
+	chosen func() (choice, error)
 }
 
 // goal holds all that decides the new volume, so that a run which resumes cannot mix two backups.
 func (r restoration) goal() string {
-	goal := "--backup " + r.backup.ShortID()
+	goal := r.source.String() + " --backup " + r.id
 	if r.ToClass != "" {
 		goal += " --to-class " + r.ToClass
 	}
@@ -129,30 +182,34 @@ func (r restoration) goal() string {
 func (r restoration) plan(ctx context.Context, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (replace.Plan, error) {
 	if pv != nil && !r.Again && pv.Annotations[replace.GoalAnnotation] == restoreCommand+" "+r.goal() {
 		return replace.Plan{Done: fmt.Sprintf("claim %s was restored from backup %s already. To set aside what was written since, add --again",
-			swap.NameOf(claim), r.backup.ShortID())}, nil
+			swap.NameOf(claim), r.id)}, nil
 	}
-	class, err := r.class(ctx, pv)
+	b, err := r.chosen()
 	if err != nil {
 		return replace.Plan{}, err
 	}
-	plan := replace.Plan{Volume: workspace.Volume{Class: class, Settings: r.backup.Settings, SizeBytes: r.backup.SizeBytes}, Notes: r.notes}
+	class, err := r.class(ctx, b.Class, pv)
+	if err != nil {
+		return replace.Plan{}, err
+	}
+	plan := replace.Plan{Volume: workspace.Volume{Class: class, Settings: b.Settings, SizeBytes: b.SizeBytes}, Notes: b.notes}
 	if r.LUKSSecret != nil {
 		if plan.Volume.Encryption != workspace.LUKS {
-			return replace.Plan{}, fmt.Errorf("backup %s is not of an encrypted volume: leave --luks-secret out", r.backup.ShortID())
+			return replace.Plan{}, fmt.Errorf("backup %s is not of an encrypted volume: leave --luks-secret out", b.ShortID())
 		}
 		plan.Volume.LUKSSecret = r.LUKSSecret
 	}
 	if claim != nil {
 		return plan, nil
 	}
-	plan.NewClaim = r.backup.newClaim(r.target(r.backup.Claim()), class.Name)
-	name := r.backup.AttributesClass
+	plan.NewClaim = b.newClaim(r.target(b.Claim()), class.Name)
+	name := b.AttributesClass
 	if name == "" {
 		return plan, nil
 	}
 	// An attributes class may have keys that only the source's array knows.
 	attributes, err := swap.Find(ctx, r.Kube.StorageV1().VolumeAttributesClasses().Get, name)
-	if attributes != nil && class.Name == r.backup.Class {
+	if attributes != nil && class.Name == b.Class {
 		plan.NewClaim.Spec.VolumeAttributesClassName = &name
 	} else {
 		plan.Notes = append(plan.Notes, "the source had VolumeAttributesClass "+name+", which the new claim does not get")
@@ -160,8 +217,8 @@ func (r restoration) plan(ctx context.Context, claim *corev1.PersistentVolumeCla
 	return plan, err
 }
 
-func (r restoration) class(ctx context.Context, pv *corev1.PersistentVolume) (*storagev1.StorageClass, error) {
-	name := cmp.Or(r.ToClass, r.backup.Class)
+func (r restoration) class(ctx context.Context, sourceClass string, pv *corev1.PersistentVolume) (*storagev1.StorageClass, error) {
+	name := cmp.Or(r.ToClass, sourceClass)
 	switch {
 	case r.ToClass == "" && pv != nil:
 		return r.ClassFor(ctx, pv)
@@ -176,7 +233,11 @@ func (r restoration) class(ctx context.Context, pv *corev1.PersistentVolume) (*s
 }
 
 func (r restoration) fill(ctx context.Context, s *workspace.Scratch, target workspace.Device, _ *corev1.PersistentVolume) error {
-	message, err := runTask(ctx, s, r.Secret, task{Load: &r.backup}, target)
+	b, err := r.chosen()
+	if err != nil {
+		return err
+	}
+	message, err := runTask(ctx, s, r.Secret, task{Load: &b.Backup}, target)
 	if err == nil {
 		s.Progress(message)
 	}

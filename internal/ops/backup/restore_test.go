@@ -112,3 +112,18 @@ func TestARefusedRestoreLeavesTheClaimsAsTheyWere(t *testing.T) {
 		assert.NoError(t, w.restore(w.t.Context(), RestoreOptions{Abort: true}, "data"), "undoing needs no repository")
 	})
 }
+
+func TestAResumedRestoreKeepsToItsBackup(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.addClaim("db", "one", "yesterday")
+		w.backUp("db")
+		o := RestoreOptions{ToNamespace: "trial"}
+		require.True(t, w.kill(20, func(ctx context.Context) error { return w.restore(ctx, o, "db") }))
+		w.write("db", "today")
+		w.backUp("db")
+		require.ErrorContains(t, w.restore(w.t.Context(), RestoreOptions{ToNamespace: "trial", Backup: "00000001"}, "db"),
+			`"restore shop/db --backup 00000000" has begun`)
+		require.NoError(t, w.restore(w.t.Context(), o, "db"))
+		assert.Equal(t, "yesterday", w.holds("trial", "db"))
+	})
+}
