@@ -28,6 +28,9 @@ func TestDayTwo(t *testing.T) {
 	t.Run("FullTarget", e.testFullTarget)
 	t.Run("MoveRawBlock", e.testMoveRawBlock)
 	t.Run("EncryptedXFS", e.testEncryptedXFS)
+	t.Run("BadRepositories", e.testBadRepositories)
+	t.Run("ChangesAndKills", e.testChangesAndKills)
+	t.Run("Disaster", e.testDisaster)
 	t.Run("Clean", e.testClean)
 }
 

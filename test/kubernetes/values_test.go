@@ -30,6 +30,9 @@ controller:
   chapSecrets: [{namespace: lunar, name: chap}]
   podAnnotations: &run {run: "%d"}
 node: {podAnnotations: *run}
+# With this the controller watches backups, and a scenario can change the schedule without restarting it.
+backup: {schedule: "0 0 29 2 *"}
+snapshots: {enabled: true}
 storageClasses:
   - {name: lunar, parameters: {array: san1, minPaths: 2}}
   - {name: any-array}
