@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -143,6 +144,8 @@ func (d *doomedArray) destroyAndDeclareLost(objects ...string) {
 		assert.Contains(s, output, "Array "+d.Name+" is declared lost.")
 	}
 
+	d.assertDiagnosed(objects)
+
 	s.kubectl(append([]string{"delete", "--wait=false"}, objects...)...)
 	s.awaitField("pvc/anywhere", ".status.phase", "Bound")
 	d.awaitNothingLeft()
@@ -150,6 +153,19 @@ func (d *doomedArray) destroyAndDeclareLost(objects ...string) {
 	s.awaitWarning("retired", "declared lost")
 	s.kubectl("delete", "pvc", "anywhere", "retired")
 	require.ErrorContains(s, s.forgetSerial(d.Name), "retired for good")
+}
+
+func (d *doomedArray) assertDiagnosed(objects []string) {
+	claim := objects[slices.IndexFunc(objects, func(object string) bool { return strings.HasPrefix(object, "pvc/") })]
+	for says, args := range map[string][]string{
+		"its array was declared lost":    {"explain", d.s.namespace + strings.TrimPrefix(claim, "pvc"), explainTimeout},
+		"array-lost":                     {"volumes"},
+		d.Name + " was declared lost on": {"doctor", "--arrays-only"},
+	} {
+		output, err := d.run(args...)
+		assert.Error(d.s, err, args)
+		assert.Contains(d.s, output, says)
+	}
 }
 
 // awaitNothingLeft covers the attachments too, since each keeps its PersistentVolume.

@@ -36,6 +36,8 @@ func (e examination) run(ctx context.Context) []Check {
 	err := e.VerifyNow(watch.on(ctx))
 	checks := watch.checks(err == nil)
 	switch {
+	case errors.Is(err, fleet.ErrLost):
+		return []Check{warn(Fix{Text: "Once it can no longer return, remove its entry from the config."}, "%v", err).named("lost")}
 	case errors.Is(err, fleet.ErrWrongArray):
 		return append(checks, fail(Fix{Text: "Point the entry at the array that holds its volumes."}, "%v", err).named("serial"))
 	case errors.Is(err, array.ErrDenied):

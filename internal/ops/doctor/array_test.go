@@ -190,3 +190,17 @@ func TestGoldenReport(t *testing.T) {
 	assert.Contains(t, text.String(), `  warning  health       Odd: \x1b[2J`)
 	assert.Contains(t, text.String(), "Red Hat: dnf install iscsi-initiator-utils")
 }
+
+type notesOfLoss struct{ fleet.SerialMemory }
+
+func (*notesOfLoss) Losses(context.Context) ([]fleet.Loss, error) {
+	return []fleet.Loss{{Array: "a", Declared: time.Now()}}, nil
+}
+
+func TestALostArrayIsOnlyAWarning(t *testing.T) {
+	f, err := fleet.New("c", []fleet.Config{{Name: "a", Backend: agenttest.Start(t, "c", 100<<20)}}, nil)
+	require.NoError(t, err)
+	f.KeepSerialsIn(&notesOfLoss{})
+	checks := examination{f.Arrays()[0], func() []Check { return nil }}.run(t.Context())
+	assert.Regexp(t, "^warning lost: array a was declared lost", findings(t, checks))
+}

@@ -46,6 +46,9 @@ func (f *facts) classLink() Link {
 		return unknown(f.arrays.err)
 	case f.arrays.value == nil:
 		return link(Waiting, "%s: no controller runs to check its parameters", name)
+	case f.arrays.value.Lost:
+		return link(Broken, "%s allows only an array that was declared lost", name).because("%s", f.arrays.value.Refusal).
+			fix("Create the claim again with a class for another array:", f.kubectl("get storageclasses"))
 	case f.arrays.value.Refusal != "":
 		return f.badParameters(name, f.arrays.value.Refusal)
 	}

@@ -136,6 +136,11 @@ func TestAVolumeThatIsNotAttached(t *testing.T) {
 		{"a wrong token", func(f *facts) { f.san1().Error, f.san1().Denied = "401", true },
 			"volume", "refuses the controller's credentials.*--from-file=token=FILE.*-n lunar patch secret lunar-san1"},
 		{"an array that left the config", func(f *facts) { f.arrays.value = &inspect.ArrayReport{Refusal: "not in the config"} }, "volume", "Add the array back"},
+		{"a lost array", func(f *facts) { f.arrays.value = &inspect.ArrayReport{Refusal: "san1 is lost", Lost: true} }, "volume", "san1 is lost.*delete pvc data.*restore"},
+		{"a class of a lost array", func(f *facts) {
+			f.unbind()
+			f.arrays.value = &inspect.ArrayReport{Refusal: "san1 is lost", Lost: true}
+		}, "class", "san1 is lost.*a class for another array"},
 		{"a deleted volume", func(f *facts) { f.failAttach("not found"); f.san1().Volume = nil }, "volume", "no longer has the volume.*delete pod db.*delete pvc data"},
 		{"another cluster's volume", func(f *facts) { f.san1().Volume.Cluster = "test" }, "volume", "belongs to test"},
 		{"a half-made volume", func(f *facts) { f.san1().Volume.Incomplete = true }, "volume", "half made"},

@@ -143,6 +143,10 @@ func (f *facts) unusableArray(a inspect.ArrayState) Link {
 
 func (f *facts) existingVolume() Link {
 	found := f.arrays.value
+	if found.Lost {
+		return link(Broken, "its array was declared lost").because("The volume is given up, since %s.", found.Refusal).
+			fix("Delete the claim, and bring it back on another array with restore:", append(f.deleteClaim(), f.lunar("restore --help"))...).stoppingIO()
+	}
 	if found.Refusal != "" || len(found.Arrays) == 0 {
 		return link(Broken, "the config has no array for %s", f.csi().VolumeHandle).because("%s", found.Refusal).
 			fix("Add the array back to the config under its old name, or correct the PersistentVolume's volumeHandle.")
@@ -166,15 +170,18 @@ func (f *facts) existingVolume() Link {
 	return link(OK, "%s on array %s, as %s", report.Bytes(a.Volume.SizeBytes), a.Name, a.Volume.Name)
 }
 
-func (f *facts) lostVolume(array string) Link {
-	var commands []Command
+func (f *facts) deleteClaim() (commands []Command) {
 	if len(f.pods.value) > 0 {
 		commands = append(commands, f.deletePods(f.pods.value))
 	}
+	return append(commands, f.kubectl("-n %s delete pvc %s", f.name.Namespace, f.name.Name))
+}
+
+func (f *facts) lostVolume(array string) Link {
 	return link(Broken, "array %s no longer has the volume", array).
 		because("Array %s says that %s does not exist: it was deleted there, or the config now points at another array.", array, f.csi().VolumeHandle).
 		fix("Check the array's endpoint, and restore the volume there if you can. If it is gone for good, delete the claim and create it again, from a snapshot if there is one:",
-			append(commands, f.kubectl("-n %s delete pvc %s", f.name.Namespace, f.name.Name))...)
+			f.deleteClaim()...)
 }
 
 func worst(findings []inspect.Finding) *inspect.Finding {

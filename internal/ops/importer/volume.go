@@ -46,12 +46,15 @@ func Backend(ctx context.Context, a *fleet.Array) (array.Importer, error) {
 }
 
 // Locate finds the one volume that has any of the names on any of the arrays. Each array must answer, since
-// a silent one could hold a second.
+// a silent one could hold a second. One that was declared lost does not count.
 func Locate(ctx context.Context, arrays []*fleet.Array, names ...string) (Volume, error) {
 	var found []Volume
 	var advice string
 	for _, a := range arrays {
 		backend, err := Backend(ctx, a)
+		if errors.Is(err, fleet.ErrLost) && len(arrays) > 1 {
+			continue
+		}
 		if err != nil {
 			return Volume{}, err
 		}

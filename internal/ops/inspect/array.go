@@ -37,6 +37,8 @@ type ArrayReport struct {
 	Cluster string `json:"cluster"`
 	// Refusal says why the config rules out the class or the volume's ID. No array is asked then.
 	Refusal string `json:"refusal,omitempty"`
+	// Lost tells that it is because an array was declared lost.
+	Lost bool `json:"lost,omitempty"`
 	// Arrays are the volume's own, or those that the class allows.
 	Arrays []ArrayState `json:"arrays,omitempty"`
 }
@@ -79,9 +81,11 @@ type Grant struct {
 func Arrays(ctx context.Context, live *config.Live, req ArrayRequest) ArrayReport {
 	f := live.Fleet()
 	found := ArrayReport{Cluster: f.Cluster()}
+	// After a failure, Verify reads them again, and reports it for each array.
+	_ = f.ReadLosses(ctx)
 	arrays, ask, err := plan(f, req)
 	if err != nil {
-		found.Refusal = err.Error()
+		found.Refusal, found.Lost = err.Error(), errors.Is(err, fleet.ErrLost)
 		return found
 	}
 	found.Arrays = wait.All(arrays, func(a *fleet.Array) ArrayState {
@@ -106,6 +110,9 @@ func plan(f *fleet.Fleet, req ArrayRequest) ([]*fleet.Array, question, error) {
 	id, err := ids.Parse(req.VolumeID)
 	if err != nil {
 		return nil, nil, err
+	}
+	if loss, lost := f.Loss(id.Array); lost {
+		return nil, nil, loss.Err()
 	}
 	a, ok := f.Lookup(id.Array)
 	if !ok {

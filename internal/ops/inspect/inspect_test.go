@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"bytes"
+	"context"
 	"flag"
 	"fmt"
 	"net"
@@ -10,12 +11,14 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lunar-csi/lunar/internal/csi/ids"
 	"github.com/lunar-csi/lunar/internal/driver/config"
+	"github.com/lunar-csi/lunar/internal/fleet"
 	"github.com/lunar-csi/lunar/internal/host/iscsi"
 	"github.com/lunar-csi/lunar/internal/host/mounts"
 	"github.com/lunar-csi/lunar/internal/ops/doctor"
@@ -171,5 +174,21 @@ func TestMountsAreFoundWhereTheKubeletMakesThem(t *testing.T) {
 			_, staged := stagedMount(table, "/k", req)
 			assert.Equal(t, want, staged, req)
 		}
+	}
+}
+
+type notesOfLoss struct{ fleet.SerialMemory }
+
+func (*notesOfLoss) Losses(context.Context) ([]fleet.Loss, error) {
+	return []fleet.Loss{{Array: "san1", Declared: time.Now()}, {Array: "removed", Declared: time.Now()}}, nil
+}
+
+func TestALostArrayIsNotAsked(t *testing.T) {
+	live := openConfig(t, "")
+	live.Fleet().KeepSerialsIn(&notesOfLoss{})
+	for _, req := range []ArrayRequest{{VolumeID: "v1:san1:v1"}, {VolumeID: "v1:removed:v1"}, {Parameters: map[string]string{"array": "removed"}}, {}} {
+		found := Arrays(t.Context(), live, req)
+		assert.True(t, found.Lost, req)
+		assert.Contains(t, found.Refusal, "declared lost")
 	}
 }

@@ -35,8 +35,15 @@ type arrayContents struct {
 // has gone since. Then they are read again, since the volume or the grant may have gone with it.
 func Take(ctx context.Context, f *fleet.Fleet, api *rest.Config, limit time.Duration) Report {
 	r := Report{Version: reportVersion, Volumes: []Volume{}}
-	contents := make([]*arrayContents, len(f.Arrays()))
-	for i, a := range f.Arrays() {
+	if err := f.ReadLosses(ctx); err != nil {
+		r.Problems = append(r.Problems, "find out which arrays were declared lost: "+err.Error())
+	}
+	for _, loss := range f.Losses() {
+		r.LostArrays = append(r.LostArrays, loss.Array)
+	}
+	arrays := f.InService()
+	contents := make([]*arrayContents, len(arrays))
+	for i, a := range arrays {
 		contents[i] = &arrayContents{array: a}
 	}
 	// Each step has a share of the time, so that a dead array leaves some for the rest.
@@ -51,7 +58,7 @@ func Take(ctx context.Context, f *fleet.Fleet, api *rest.Config, limit time.Dura
 			r.Problems = append(r.Problems, clusterProblem(api, err))
 		} else {
 			r.Kubernetes = serverName(api)
-			r.Missing = known.unconfigured(f)
+			r.Missing = known.outOfService(f)
 			each(ctx, contents, start.Add(limit), func(ctx context.Context, h *arrayContents) {
 				h.compare(ctx, f.Cluster(), known)
 				h.findMissing(ctx, f.Cluster(), known)

@@ -30,6 +30,7 @@ import (
 
 // scene is an array whose volumes are a slice, and an API server.
 type scene struct {
+	notes lossNotes
 	*agenttest.Mock
 	volumes []array.Volume
 	// onList may change the volumes before a page is read, or fail it.
@@ -75,6 +76,7 @@ func (s *scene) take(t *testing.T, others ...fleet.Config) Report {
 	defer server.Close()
 	f, err := fleet.New("c", append(others, fleet.Config{Name: "san1", Backend: s}), nil)
 	require.NoError(t, err)
+	f.KeepSerialsIn(&s.notes)
 	return Take(t.Context(), f, &rest.Config{Host: strings.Replace(server.URL, "//", "//user:hunter2@", 1), QPS: -1}, time.Hour)
 }
 

@@ -31,6 +31,7 @@ const (
 	Gone         Reason = "gone"
 	Foreign      Reason = "foreign"
 	Unconfigured Reason = "unconfigured"
+	ArrayLost    Reason = "array-lost"
 	Unchecked    Reason = "unchecked"
 )
 
@@ -41,7 +42,9 @@ var reasonNotes = map[Reason]struct{ meaning, fix string }{
 		"Check --context, and that the config's cluster is unchanged. To adopt the volume, use csi-driver import."},
 	Unconfigured: {"the volume's ID names no array of the config",
 		"Add the array back under its old name, or correct the PersistentVolume's volumeHandle."},
-	Unchecked: {"the array did not answer, so the volume may well be there", "Mend the way to the array, or raise --timeout."},
+	ArrayLost: {"its array was declared lost", "Delete the claim, and restore it from a backup."},
+	Unchecked: {"the array did not answer, so the volume may well be there",
+		"Mend the way to the array, or raise --timeout. If it is gone for good, the last resort is csi-driver declare-lost."},
 }
 
 // Meaning says what is known of such a volume.
@@ -66,11 +69,13 @@ func (c *cluster) missing(id string, reason Reason) (found []Missing) {
 	return found
 }
 
-func (c *cluster) unconfigured(f *fleet.Fleet) (found []Missing) {
+func (c *cluster) outOfService(f *fleet.Fleet) (found []Missing) {
 	for id := range c.volumes {
 		// An ID that cannot be parsed has the empty name, which no array has.
 		parsed, _ := ids.Parse(id)
-		if _, configured := f.Lookup(parsed.Array); !configured {
+		if _, lost := f.Loss(parsed.Array); lost {
+			found = append(found, c.missing(id, ArrayLost)...)
+		} else if _, configured := f.Lookup(parsed.Array); !configured {
 			found = append(found, c.missing(id, Unconfigured)...)
 		}
 	}

@@ -1,14 +1,17 @@
 package inventory
 
 import (
+	"context"
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lunar-csi/lunar/internal/fleet"
 	"github.com/lunar-csi/lunar/pkg/array"
 	"github.com/lunar-csi/lunar/test/agenttest"
 )
@@ -80,4 +83,23 @@ func TestASilentArrayIsNoProofThatAVolumeIsGone(t *testing.T) {
 		assert.Equal(t, map[string]Reason{"pvc-db": Unchecked}, reasons(r), name)
 		assert.Equal(t, name == "the listing", strings.Contains(printed(r), "Volumes: 0, of 0 in all, but array san1 could not be listed."), name)
 	}
+}
+
+type lossNotes struct {
+	fleet.SerialMemory
+	losses []fleet.Loss
+}
+
+func (n *lossNotes) Losses(context.Context) ([]fleet.Loss, error) { return n.losses, nil }
+
+func TestALostArrayIsNamedAndNotAsked(t *testing.T) {
+	s := newScene(t)
+	s.notes.losses = []fleet.Loss{{Array: "removed", Declared: time.Now()}, {Array: "san1", Declared: time.Now()}}
+	s.pvFor("db", "v1:san1:db", corev1.VolumeBound, corev1.PersistentVolumeReclaimDelete)
+	s.pvFor("log", "v1:removed:log", corev1.VolumeBound, corev1.PersistentVolumeReclaimDelete)
+	r := s.take(t)
+	assert.Equal(t, map[string]Reason{"pvc-db": ArrayLost, "pvc-log": ArrayLost}, reasons(r))
+	assert.Contains(t, printed(r), "Array san1 was declared lost")
+	assert.Empty(t, r.Problems)
+	assert.Zero(t, s.lists)
 }

@@ -22,6 +22,8 @@ type Report struct {
 	Volumes    []Volume `json:"volumes"`
 	// Unlisted names the arrays whose volumes are not all shown.
 	Unlisted []string `json:"unlisted,omitempty"`
+	// LostArrays names those that were declared lost, and so are not asked.
+	LostArrays []string `json:"lostArrays,omitempty"`
 	// Missing holds the PersistentVolumes that none of Volumes belongs to.
 	Missing []Missing `json:"missing,omitempty"`
 	// Deferred holds the deletes that wait on the arrays.
@@ -113,6 +115,9 @@ func (r Report) Print(out io.Writer) {
 		printer.Line(report.Plain, "")
 	}
 	printer.Line(report.Plain, "%s", r.summary(size))
+	for _, name := range r.LostArrays {
+		printer.Line(report.Warning, "Array %s was declared lost, and is not listed.", name)
+	}
 	slices.Sort(legend)
 	for _, note := range slices.Compact(legend) {
 		printer.Line(report.Warning, "%s", note)
