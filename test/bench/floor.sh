@@ -4,6 +4,8 @@
 # Its arguments are the portals, with commas, and then TARGET WWID LUN PATH for each volume, all of which it stages
 # at once. It prints the microseconds.
 shopt -s nullglob
+records=/var/lib/iscsi/nodes
+[[ -d ${records%/*} ]] || records=/etc/iscsi/nodes
 exec {never}<> <(:)
 IFS=, read -ra portals <<<"$1"
 shift
@@ -23,7 +25,7 @@ await() { for job; do wait "$job"; done; }
 
 log_in() {
 	iscsiadm --mode node --targetname "$1" --portal "$2" --op new
-	echo 'node.session.scan = manual' >>"/etc/iscsi/nodes/$1/${2/:/,}"
+	echo 'node.session.scan = manual' >>"$records/$1/${2/:/,}"
 	iscsiadm --mode node --targetname "$1" --portal "$2" --login
 } >/dev/null
 

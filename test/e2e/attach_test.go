@@ -114,7 +114,7 @@ func TestCHAP(t *testing.T) {
 		require.Equal(t, 2, v.Paths(t, node))
 		require.NoError(t, v.Write(node))
 		assert.NotContains(t, rig.Sh(t, node.VM, `cat "$1"/volumes/*`, rig.StateDir), marker)
-		assert.Equal(t, "600", rig.Sh(t, node.VM, `grep -rl "$1" /etc/iscsi | xargs stat -c %a | sort -u`, marker))
+		assert.Equal(t, "600", rig.Sh(t, node.VM, `grep -rl "$1" "$2" | xargs stat -c %a | sort -u`, marker, node.Guest().ISCSIDatabase()))
 		for _, value := range v.PublishContext(node) {
 			assert.NotContains(t, value, marker)
 		}

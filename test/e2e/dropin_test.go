@@ -29,12 +29,12 @@ func TestDropInReachesTheVendorsMapsAndYieldsToTheHost(t *testing.T) {
 		require.NoError(t, plane.CreateDisk(lun.Disk, 16*rig.MiB, ""))
 		luns = append(luns, lun)
 	}
-	require.NoError(t, plane.SetTarget(san.Target{Name: target, Initiators: []san.Initiator{{IQN: node.Initiator(), LUNs: luns}}}))
+	require.NoError(t, plane.SetTarget(san.Target{Name: target, Initiators: []san.Initiator{{IQN: rig.Initiator(t, node.VM), LUNs: luns}}}))
 
 	// The host starts with the first release's file, which has the agent's section alone.
 	old, err := os.ReadFile("../../internal/host/multipath/testdata/first-release.conf")
 	require.NoError(t, err)
-	undo(t, `multipath -F; iscsiadm -m node -u; rm -rf /etc/iscsi/nodes/* /etc/multipath/wwids `+dropIn+" "+hosts+`
+	undo(t, `multipath -F; iscsiadm -m node -u; rm -rf `+node.Records()+`/* /etc/multipath/wwids `+dropIn+" "+hosts+`
 		multipathd reconfigure; while multipathd show config | grep -q LUNAR; do sleep 0.2; done`)
 	require.NoError(t, node.WriteFile(t.Context(), dropIn, old, 0o644))
 	rig.Sh(t, node.VM, `for wwid in "${@:3}"; do multipath -a "$wwid"; done

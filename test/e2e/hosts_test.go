@@ -40,7 +40,7 @@ func TestAProbeIsNoFailedLogin(t *testing.T) {
 func TestAHostThatBootsFromISCSIUnderSystemd(t *testing.T) {
 	suite.Begin(t)
 	node := suite.Node1
-	undo(t, `mv /etc/iscsi/iscsid.conf.stock /etc/iscsi/iscsid.conf; rm -df /run/systemd/system`)
+	undo(t, `mv /etc/iscsi/iscsid.conf.stock /etc/iscsi/iscsid.conf`)
 	rig.Sh(t, node.VM, `sed -i.stock -E 's/(noop_out_\w+) = .*/\1 = 0/' /etc/iscsi/iscsid.conf`)
 	v := suite.Create(t, rig.Claim{Parameters: rig.OnFiles()})
 	v.Mount(t, node)
@@ -49,7 +49,10 @@ func TestAHostThatBootsFromISCSIUnderSystemd(t *testing.T) {
 	// Only this directory says that the host has systemd. findmnt reads the table as systemd would.
 	const awaitMarks = `for _ in {1..60}; do
 		marked=$(grep -sc x-lunar /run/mount/utab || true); [[ $marked != "$1" ]] || break; sleep 0.5; done; echo "$marked"`
-	rig.Sh(t, node.VM, `mkdir -p /run/systemd/system /run/mount`)
+	if !node.Guest().HasSystemd() {
+		undo(t, `rm -df /run/systemd/system`)
+		rig.Sh(t, node.VM, `mkdir -p /run/systemd/system /run/mount`)
+	}
 	require.Equal(t, "2", rig.Sh(t, node.VM, awaitMarks, "2"))
 	assert.Equal(t, v.StagingPath()+"\n"+v.Path(), rig.Sh(t, node.VM, `findmnt --mtab --options _netdev --noheadings --raw --output TARGET`))
 	v.Unmount(t, node)

@@ -105,19 +105,19 @@ func logInToOCIBootDisk(t *testing.T, plane san.Plane, node *rig.Node) (view fun
 		LUNs: []san.LUN{{Number: 1, Disk: "boot", WWID: "360" + strings.Repeat("b007", 7) + "00", Vendor: "ORACLE", Product: "BlockVolume"}},
 	}}}))
 	onNode := func(script string) string {
-		return rig.Sh(t, node.VM, `target=$1 portal=$2
+		return rig.Sh(t, node.VM, `target=$1 portal=$2 records=$3
 			record() { iscsiadm -m node -T "$target" -p "$portal" "$@"; }
 			session() { dirname "$(grep -lx "$target" /sys/class/iscsi_session/*/targetname)"; }
 			disk() { basename "$(session)"/device/target*/*/block/*; }
-			`+script, ociBootTarget, plane.Portals()[0])
+			`+script, ociBootTarget, plane.Portals()[0], node.Records())
 	}
 	onNode(`record -o new; record -o update -n node.startup -v automatic; record --login`)
-	t.Cleanup(func() { onNode(`record --logout; record -o delete; rm -rf "/etc/iscsi/nodes/$target"`) })
+	t.Cleanup(func() { onNode(`record --logout; record -o delete; rm -rf "$records/$target"`) })
 	onNode(`for _ in {1..300}; do [[ -b /dev/$(disk) ]] && break; sleep 0.1; done
 		head -c 1M /dev/urandom | dd of="/dev/$(disk)" bs=1M iflag=fullblock oflag=direct conv=nocreat status=none`)
 	return func() string {
 		return onNode(`session; cat "$(session)"/{state,recovery_tmo}; disk; ls "/sys/block/$(disk)/holders"
 			dd if="/dev/$(disk)" bs=1M count=1 iflag=direct status=none | md5sum
-			find "/etc/iscsi/nodes/$target" -type f -printf '%p %i %T@\n' -exec md5sum {} +`)
+			find "$records/$target" -type f -printf '%p %i %T@\n' -exec md5sum {} +`)
 	}
 }

@@ -22,12 +22,13 @@ func reuseLUN(t *testing.T, node *rig.Node, old, next *rig.Volume) {
 
 	const move = `cd "$tpg/acls/$1"; to=$(readlink -f "lun_$2/lunar")
 		rm "lun_$2/lunar"; rmdir "lun_$2"; mkdir "lun_$3"; ln -s "$to" "lun_$3/lunar"`
-	suite.Files.Sh(t, move, node.Initiator(), given, reused)
+	initiator := rig.Initiator(t, node.VM)
+	suite.Files.Sh(t, move, initiator, given, reused)
 	next.PublishContext(node)["lun"] = reused
 	t.Cleanup(func() {
 		require.NoError(t, next.Unpublish(node))
 		require.NoError(t, next.Unstage(node))
-		suite.Files.Sh(t, move, node.Initiator(), reused, given)
+		suite.Files.Sh(t, move, initiator, reused, given)
 	})
 }
 

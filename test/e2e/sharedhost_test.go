@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 
+	"github.com/lunar-csi/lunar/test/lab"
 	"github.com/lunar-csi/lunar/test/lab/rig"
 )
 
@@ -28,7 +29,7 @@ func TestAWrongStageSecretSparesTheTargetsLoginAndARotationRenewsIt(t *testing.T
 		return changed
 	}
 	stored := func() string {
-		return rig.Sh(t, node.VM, `grep -rh 'auth.password' /etc/iscsi/nodes | cut -d' ' -f3 | sort -u | xargs`)
+		return rig.Sh(t, node.VM, `grep -rh 'auth.password' "$1" | cut -d' ' -f3 | sort -u | xargs`, node.Records())
 	}
 	claim := rig.Claim{Parameters: rig.OnFiles(), Block: true, Secrets: secrets}
 	first, second := suite.Create(t, claim), suite.Create(t, claim)
@@ -80,8 +81,8 @@ func TestSelftestBesideAPluginThatSweeps(t *testing.T) {
 	output := rig.Sh(t, node.VM, `timeout 150 csi-driver selftest --config "$1" 2>&1 & selftest=$!
 		for _ in {1..300}; do [[ $(ls /run/stall | grep -c waits) == 2 ]] && break; sleep 0.2; done
 		sleep 4
-		echo "records before the login: $(grep -rl lunar.csi /etc/iscsi/nodes | wc -l)"
-		touch /run/stall/go; wait $selftest || true`, config)
+		echo "records before the login: $(grep -rl lunar.csi "$2" | wc -l)"
+		touch /run/stall/go; wait $selftest || true`, config, node.Records())
 	t.Log("\n" + output)
 	assert.Contains(t, output, "records before the login: 2")
 	assert.Regexp(t, `ok +Write through the fence.*2 paths`, output)
@@ -105,14 +106,20 @@ func TestARescanHidesNoReusedLUN(t *testing.T) {
 	require.NoError(t, stale.Publish(node))
 	reuseLUN(t, node, stale, next)
 
-	// From 2.1.10 on, iscsid does this to each disk of a session that has reconnected.
-	cached := rig.Sh(t, node.VM, `for disk in /sys/class/scsi_device/*/device; do echo 1 >"$disk/rescan"; cat "$disk/wwid"; done`)
-	require.Equal(t, "naa."+next.PublishContext(node)["wwid"][1:], cached)
+	// From 2.1.10 on, iscsid rescans each disk of a session that has reconnected. Debian 12's is older.
+	if node.Guest() == lab.Debian12 {
+		rig.Sh(t, node.VM, `for disk in /sys/class/scsi_device/*/device; do echo 1 >"$disk/rescan"; done`)
+	} else {
+		suite.Files.Sh(t, `echo 0 >"$tpg/enable"; echo 1 >"$tpg/enable"`)
+	}
+	want := "naa." + next.PublishContext(node)["wwid"][1:]
+	require.Equal(t, want, rig.Sh(t, node.VM, `for _ in {1..60}; do
+		cached=$(cat /sys/class/scsi_device/*/device/wwid || true); [[ $cached != "$1" ]] || break; sleep 0.5; done; echo "$cached"`, want))
 
 	// The plugin that finds it need not be the process that attached it.
 	require.NoError(t, node.Start(t.Context(), "--heal-interval", "200ms"))
 	rig.Sh(t, node.VM, `for _ in {1..50}; do [[ $(ls /sys/class/scsi_device) ]] || break; sleep 0.2; done`)
-	require.Error(t, stale.Write(node))
+	assert.Error(t, stale.Write(node))
 	assert.Equal(t, "0", suite.Files.Sh(t, `stat -c %b "$(bytes "$1")"`, next.Handle()), "blocks written to the other volume")
 }
 

@@ -87,19 +87,19 @@ func TestSessionsMadeByHandAreSharedAndLeftAlone(t *testing.T) {
 	require.NoError(t, v.Write(node))
 	v.Unmount(t, node)
 	assert.Equal(t, portal, rig.Sh(t, node.VM, `cat /sys/class/iscsi_connection/*/persistent_address`))
-	rig.Sh(t, node.VM, `iscsiadm -m node -T "$1" --logout; iscsiadm -m node -T "$1" -o delete; rm -df /etc/iscsi/nodes/"$1"`, target)
+	rig.Sh(t, node.VM, `iscsiadm -m node -T "$1" --logout; iscsiadm -m node -T "$1" -o delete; rm -df "$2/$1"`, target, node.Records())
 }
 
 func TestAnotherRecordVanishesUnderISCSIAdm(t *testing.T) {
 	// To iscsiadm, a dangling link is a record that it listed and then could not read. It goes once that has happened.
 	const (
-		record   = "/etc/iscsi/nodes/iqn.2001-04.com.example:other/192.0.2.1,3260"
 		failures = `failures() { grep -c 'exit status 6"' /var/log/lab/"$2".log || true; }` + "\n"
 		plant    = failures + `mkdir -p "${1%/*}"; ln -s gone "$1"; failures "$@"`
 		vanish   = failures + `trap 'rm -r "${1%/*}"' EXIT; until (($(failures "$@") > $3)); do ((SECONDS < 60)); sleep 0.1; done`
 	)
 	suite.Begin(t)
 	node := suite.Node2
+	record := node.Records() + "/iqn.2001-04.com.example:other/192.0.2.1,3260"
 	v := suite.Create(t, rig.Claim{})
 	require.NoError(t, v.Grant(node))
 	survive := func(operation func(*rig.Node) error) {
@@ -199,7 +199,8 @@ func TestCHAPRotationAndANewInitiatorName(t *testing.T) {
 		rig.Sh(t, node.VM, `echo "InitiatorName=$1" >/etc/iscsi/initiatorname.iscsi`, name)
 		require.NoError(t, node.Start(t.Context()))
 	}
-	rename(node.Initiator() + "-reinstalled")
+	original := rig.Initiator(t, node.VM)
+	rename(original + "-reinstalled")
 	require.Contains(t, node.ID, "-reinstalled")
 	old.Secrets = rotated
 	old.Mount(t, node)
@@ -207,5 +208,5 @@ func TestCHAPRotationAndANewInitiatorName(t *testing.T) {
 	rig.Sh(t, node.VM, `set -- /sys/class/iscsi_session/*; iscsiadm -m session -r "${1##*session}" -u`)
 	old.AwaitFindings(t, node)
 	old.Unmount(t, node)
-	rename(node.Initiator())
+	rename(original)
 }

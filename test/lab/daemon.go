@@ -21,7 +21,8 @@ const (
 var daemonName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]*$`)
 
 // Daemon is a background program in a guest. Nothing restarts it when it ends.
-// The nodes' own iscsid and multipathd are daemons of those names.
+// The nodes' own iscsid and multipathd are daemons of those names. Under systemd they are Debian's units,
+// and iscsid's socket stops and starts with it.
 type Daemon struct {
 	Name string
 	// Argv must stay in the foreground.
@@ -38,7 +39,7 @@ func (d Daemon) script() string {
 
 const startDaemonScript = `
 name=$1 hook=` + BootHooks + `/50-$1 program=` + daemonDir + `/$1
-[[ ! -e /run/lab/$name.pid ]] || lab-daemon stop "$name"
+[[ ! -e $program ]] || lab-daemon stop "$name"
 cat >"$program"
 chmod 755 "$program"
 if $2; then

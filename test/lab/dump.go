@@ -19,10 +19,12 @@ func (l *Lab) DumpOnFailure(t testing.TB) {
 	})
 }
 
-// Dump writes the end of each machine's console, kernel log and daemon logs.
+// Dump writes the end of each machine's console, kernel log, journal and daemon logs.
 func (l *Lab) Dump(ctx context.Context, w io.Writer) {
 	// sshd logs each try to reach a daemon that is restarting, which looks like a fault and is none.
-	const script = `dmesg | tail -n 40; tail -v -n 40 "$1"/*.log | grep -v '^connect to .* failed: '`
+	const script = `dmesg | tail -n 40
+		[[ ! -d /run/systemd/journal ]] || journalctl --lines 60 --no-hostname _TRANSPORT={journal,stdout,syslog}
+		tail -v -n 40 "$1"/*.log | grep -v '^connect to .* failed: '`
 	for _, vm := range l.VMs() {
 		fmt.Fprintf(w, "===== %s: console\n%s\n", vm.Name, vm.process().Tail(30))
 		logs, err := vm.Exec(ctx, Command{Argv: Shell(script, logDir), Timeout: dumpTimeout})

@@ -3,7 +3,6 @@ package lab
 import (
 	"context"
 	"crypto/ed25519"
-	_ "embed"
 	"encoding/pem"
 	"fmt"
 	"os"
@@ -14,21 +13,13 @@ import (
 	"github.com/lunar-csi/lunar/test/lab/internal/host"
 )
 
-var (
-	//go:embed guest/image.sh
-	imageScript string
-	//go:embed guest/initramfs.sh
-	initramfsScript string
-	//go:embed guest/init.sh
-	initScript string
-	//go:embed guest/daemon.sh
-	daemonScript string
-	//go:embed guest/sshd_config
-	sshdConfig string
-)
-
-// Image builds the guests' Debian image unless it is cached, and returns its directory.
+// Image builds the chosen guest's Debian image unless it is cached, and returns its directory.
 func Image(ctx context.Context) (string, error) {
+	guest, err := chosenGuest(Debian12)
+	if err != nil {
+		return "", err
+	}
+	imageScript := guest.source("image.sh")
 	return host.Cached(ctx, "image", imageScript, func(dir string) error {
 		err := host.Require(
 			host.Program{Name: "mmdebstrap", Package: "mmdebstrap"},
@@ -51,46 +42,49 @@ func writeKey() error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(keyFile, pem.EncodeToMemory(block), 0o600)
+	return os.WriteFile(SSHKeyFile, pem.EncodeToMemory(block), 0o600)
 }
 
-type guestFile struct {
+type bootFile struct {
 	path    string
 	mode    os.FileMode
 	content string
 }
 
 // firstBootFiles are all that sets a guest apart from the image, so changing them needs no new image.
-func (vm *VM) firstBootFiles(hosts, privateKey string) []guestFile {
+func (vm *VM) firstBootFiles(hosts, privateKey string) ([]bootFile, error) {
 	network := "link set lo up\n"
 	for _, n := range networks {
 		network += n.configure(fmt.Sprintf("eth%d", n), vm.number)
 	}
-	return []guestFile{
-		{"/usr/local/sbin/lab-init", 0o755, initScript},
-		{"/usr/local/sbin/lab-daemon", 0o755, daemonScript},
+	guest := vm.Guest()
+	own, err := guest.ownFiles(vm.Name)
+	return append([]bootFile{
+		{"/usr/local/sbin/lab-init", 0o755, guest.source("init.sh")},
+		{"/usr/local/sbin/lab-daemon", 0o755, guest.source("daemon.sh")},
 		{"/etc/hostname", 0o644, vm.Name + "\n"},
 		{"/etc/hosts", 0o644, hosts},
 		{"/etc/resolv.conf", 0o644, ""},
 		{"/etc/machine-id", 0o644, fmt.Sprintf("%032d\n", vm.number)},
-		{"/etc/iscsi/initiatorname.iscsi", 0o600, "InitiatorName=" + vm.Initiator() + "\n"},
 		{"/etc/lab/network", 0o644, network},
-		{"/etc/lab/sshd_config", 0o644, sshdConfig},
+		{"/etc/lab/sshd_config", 0o644, source("sshd_config")},
 		{"/etc/lab/ssh_key", 0o600, privateKey},
 		{"/etc/lab/authorized_keys", 0o600, string(ssh.MarshalAuthorizedKey(vm.key.PublicKey()))},
-		{daemonDir + "/iscsid", 0o755, Daemon{Argv: []string{"iscsid", "--foreground"}}.script()},
-		{daemonDir + "/multipathd", 0o755, Daemon{Argv: []string{"multipathd", "-d"}}.script()},
-	}
+	}, own...), err
 }
 
 func (vm *VM) createInitramfs(ctx context.Context, hosts string) error {
-	privateKey, err := os.ReadFile(keyFile)
+	privateKey, err := os.ReadFile(SSHKeyFile)
+	if err != nil {
+		return err
+	}
+	files, err := vm.firstBootFiles(hosts, string(privateKey))
 	if err != nil {
 		return err
 	}
 	tree := vm.file("tree")
 	defer os.RemoveAll(tree)
-	for _, file := range vm.firstBootFiles(hosts, string(privateKey)) {
+	for _, file := range files {
 		path := filepath.Join(tree, "files", file.path)
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 			return err
@@ -99,7 +93,7 @@ func (vm *VM) createInitramfs(ctx context.Context, hosts string) error {
 			return err
 		}
 	}
-	if err := os.WriteFile(filepath.Join(tree, "init"), []byte(initramfsScript), 0o755); err != nil {
+	if err := os.WriteFile(filepath.Join(tree, "init"), []byte(source("initramfs.sh")), 0o755); err != nil {
 		return err
 	}
 	const pack = `cp -R "$1/busybox" "$1/modules" . && find . | ./busybox cpio -o -H newc >"$2"`

@@ -24,12 +24,12 @@ const (
 	// DataDisk is the array's second disk, blank in a new lab.
 	DataDisk = "/dev/vdb"
 	// SSHKeyFile is made for each lab, and logs in to its machines as root.
-	SSHKeyFile = keyFile
+	SSHKeyFile = Dir + "/ssh_key"
 
 	lockFile  = "/run/lunar-lab.lock"
 	keptFile  = Dir + "/kept"
+	guestFile = Dir + "/guest"
 	imageLink = Dir + "/image"
-	keyFile   = Dir + "/ssh_key"
 )
 
 // SpareDisks are the array's further disks, blank in a new lab.
@@ -41,6 +41,8 @@ var ErrNotUp = errors.New("no lab is up: start one with `go run ./test/lab/cmd/l
 // Lab is the three machines and their networks. Its methods and theirs are safe for concurrent use.
 type Lab struct {
 	Array, Node1, Node2 *VM
+	// Guest is what they run.
+	Guest Guest
 	// Release, while set, is the git commit that Program and Install build from, in place of the checkout.
 	Release string
 
@@ -95,15 +97,19 @@ func Join() (*Lab, error) {
 	if !errors.Is(err, host.ErrLocked) {
 		return nil, err
 	}
-	pem, err := os.ReadFile(keyFile)
+	pem, err := os.ReadFile(SSHKeyFile)
 	if err != nil {
 		return nil, fmt.Errorf("the lab is still starting or stopping: %w", err)
 	}
 	key, err := ssh.ParsePrivateKey(pem)
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", keyFile, err)
+		return nil, fmt.Errorf("read %s: %w", SSHKeyFile, err)
 	}
-	l := &Lab{}
+	guest, err := runningGuest()
+	if err != nil {
+		return nil, err
+	}
+	l := &Lab{Guest: guest}
 	l.Array = &VM{Name: "array", lab: l, number: 10, memoryMiB: 1024, dataDisks: 1 + len(SpareDisks), key: key}
 	l.Node1 = &VM{Name: "node1", lab: l, number: 11, memoryMiB: 3072, key: key}
 	l.Node2 = &VM{Name: "node2", lab: l, number: 12, memoryMiB: 3072, key: key}
@@ -133,11 +139,15 @@ func create(ctx context.Context) (*Lab, error) {
 	if err != nil {
 		return nil, err
 	}
+	guest, err := chosenGuest(Debian12)
+	if err != nil {
+		return nil, err
+	}
 	image, err := Image(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(os.Symlink(image, imageLink), writeKey()); err != nil {
+	if err := errors.Join(os.Symlink(image, imageLink), os.WriteFile(guestFile, []byte(guest), 0o600), writeKey()); err != nil {
 		return nil, err
 	}
 	l, err := Join()

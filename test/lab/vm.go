@@ -2,10 +2,12 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -23,6 +25,8 @@ const (
 	// The second line turns off hardening that triples the cost of starting a process under emulation.
 	kernelArguments = "console=ttyS0 loglevel=4 net.ifnames=0 tsc=reliable no_timer_check nowatchdog cryptomgr.notests " +
 		"mitigations=off norandmaps nokaslr init_on_alloc=0 randomize_kstack_offset=off audit=0 apparmor=0"
+	// The image's caches are up to date, and the console is a file.
+	systemdArguments = " systemd.condition_needs_update=0 systemd.show_status=1 systemd.status_unit_format=name TERM=dumb"
 )
 
 // VM is one machine of the lab.
@@ -41,8 +45,8 @@ type VM struct {
 	clientPID int // the QEMU that client is connected to
 }
 
-// Initiator returns the IQN that the machine has when the lab is new.
-func (vm *VM) Initiator() string { return "iqn.2004-10.com.example.lab:" + vm.Name }
+// Guest returns the system that the machine runs.
+func (vm *VM) Guest() Guest { return vm.lab.Guest }
 
 func (vm *VM) process() Process { return Process(vm.Name) }
 
@@ -82,6 +86,31 @@ func (vm *VM) Reboot(ctx context.Context) error {
 	return vm.PowerOn(ctx)
 }
 
+// Shutdown runs `systemctl reboot`, and waits for the moment at which the machine would reset. It stays off until
+// PowerOn. The result is what its console showed meanwhile.
+func (vm *VM) Shutdown(ctx context.Context) (console string, err error) {
+	if !vm.Guest().HasSystemd() {
+		return "", fmt.Errorf("only a guest with systemd can shut down: set %s=%s", GuestVariable, Debian13)
+	}
+	before, err := os.ReadFile(vm.process().LogFile())
+	if err != nil {
+		return "", err
+	}
+	defer vm.disconnect()
+	// The command's own connection may not last until it returns.
+	if _, err := vm.Run(ctx, "systemd-run", "--no-block", "systemctl", "reboot"); err != nil {
+		return "", err
+	}
+	err = host.Retry(ctx, func() error {
+		if vm.process().Running() {
+			return fmt.Errorf("%s has not shut down", vm.Name)
+		}
+		return nil
+	})
+	after, readErr := os.ReadFile(vm.process().LogFile())
+	return strings.TrimPrefix(string(after), string(before)), errors.Join(err, readErr)
+}
+
 // Freeze stops the machine's processor, with its memory and connections intact.
 func (vm *VM) Freeze() error { return vm.process().signal(syscall.SIGSTOP) }
 
@@ -106,10 +135,14 @@ func (vm *VM) dataFile(disk int) string { return vm.file("data" + strconv.Itoa(d
 func (vm *VM) qemuArguments() []string {
 	// With cache=unsafe a guest's flush still reaches the host's page cache, which outlives QEMU.
 	const drive = "if=virtio,cache=unsafe,discard=unmap,"
+	arguments := kernelArguments
+	if vm.Guest().HasSystemd() {
+		arguments += systemdArguments
+	}
 	argv := []string{
-		qemu, "-name", vm.Name, "-nodefaults", "-no-user-config", "-display", "none", "-serial", "stdio",
+		qemu, "-name", vm.Name, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
 		"-smp", "1", "-m", strconv.Itoa(vm.memoryMiB), "-device", "virtio-rng-pci",
-		"-kernel", imageLink + "/vmlinuz", "-initrd", vm.file("initramfs"), "-append", kernelArguments,
+		"-kernel", imageLink + "/vmlinuz", "-initrd", vm.file("initramfs"), "-append", arguments,
 		"-drive", drive + "format=qcow2,file=" + vm.file("qcow2"),
 	}
 	for disk := range vm.dataDisks {

@@ -36,6 +36,8 @@ type Cluster struct {
 	// Client and Config have the administrator's rights, and work from this process.
 	Client kubernetes.Interface
 	Config *rest.Config
+	// UsualKubeletDir makes AddNode give every node node1's KubeletDir. It is for a lab that ends with its suite.
+	UsualKubeletDir bool
 
 	lab    *lab.Lab
 	joined bool

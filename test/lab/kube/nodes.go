@@ -68,11 +68,15 @@ func (c *Cluster) AddNode(ctx context.Context, node *lab.VM) error {
 	if err := c.startContainerd(ctx, node); err != nil {
 		return err
 	}
+	dir := KubeletDir(node)
+	if c.UsualKubeletDir {
+		dir = KubeletDir(c.lab.Node1)
+	}
 	err = node.StartDaemon(ctx, lab.Daemon{
 		Name: "kubelet", Env: goTuning, AtBoot: true,
 		Argv: lab.Shell(awaitCRI+`; exec kubelet "$@"`,
 			"--config=/etc/kubernetes/kubelet.yaml", "--kubeconfig=/etc/kubernetes/kubeconfig",
-			"--root-dir="+KubeletDir(node), "--node-ip="+node.IP(lab.Management), "--housekeeping-interval=5m",
+			"--root-dir="+dir, "--node-ip="+node.IP(lab.Management), "--housekeeping-interval=5m",
 			// Making a key takes long under emulation, and the API server does not check this certificate.
 			"--tls-cert-file=/etc/kubernetes/server.crt", "--tls-private-key-file=/etc/kubernetes/server.key"),
 	})

@@ -61,9 +61,28 @@ func Command(ctx context.Context, program string, args ...string) (*exec.Cmd, er
 	if err != nil {
 		return nil, err
 	}
-	cmd := host.Command(ctx, append([]string{"nsenter", "--net=/run/netns/" + lab.Namespace, path}, args...)...)
-	cmd.Env = slices.Concat(os.Environ(), noProxy, []string{"KUBECONFIG=" + Kubeconfig, "KUBECACHEDIR=" + stateDir + "/cache"})
+	return asAdministrator(ctx, append([]string{path}, args...)), nil
+}
+
+// Shell prepares a script as lab.Shell does, to run on the host with kubectl and helm at hand.
+func Shell(ctx context.Context, script string, args ...string) (*exec.Cmd, error) {
+	search := os.Getenv("PATH")
+	for _, program := range []string{"kubectl", "helm"} {
+		path, err := tool(ctx, program)
+		if err != nil {
+			return nil, err
+		}
+		search += ":" + filepath.Dir(path)
+	}
+	cmd := asAdministrator(ctx, lab.Shell(script, args...))
+	cmd.Env = append(cmd.Env, "PATH="+search)
 	return cmd, nil
+}
+
+func asAdministrator(ctx context.Context, argv []string) *exec.Cmd {
+	cmd := host.Command(ctx, append([]string{"nsenter", "--net=/run/netns/" + lab.Namespace}, argv...)...)
+	cmd.Env = slices.Concat(os.Environ(), noProxy, []string{"KUBECONFIG=" + Kubeconfig, "KUBECACHEDIR=" + stateDir + "/cache"})
+	return cmd
 }
 
 func run(ctx context.Context, stdin, program string, args ...string) (string, error) {

@@ -19,14 +19,14 @@ for f in /sys/block/dm-*/dm/name; do echo "map: $(<"$f")"; done
 for f in /sys/block/loop*/loop/backing_file; do echo "loop device: $(<"$f")"; done
 for f in /sys/class/scsi_device/*; do echo "SCSI device: ${f##*/}"; done
 for f in /sys/class/iscsi_session/*; do echo "session: ${f##*/}"; done
-for f in /etc/iscsi/nodes/* /etc/iscsi/static/*; do echo "node record: $f"; done
+for f in "$2"/{nodes,static}/*; do echo "node record: $f"; done
 for f in "$1"/volumes/*; do echo "volume record: $f"; done
 grep -s '^/' /etc/multipath/wwids | sed 's/^/WWID: /' || true
 `
 
 // CheckNodeClean fails, listing them, if a node has any mount, map, SCSI device, session or record left.
 func CheckNodeClean(ctx context.Context, vm *lab.VM) error {
-	output, err := vm.Script(ctx, leftoversScript, StateDir)
+	output, err := vm.Script(ctx, leftoversScript, StateDir, vm.Guest().ISCSIDatabase())
 	if output = strings.TrimSpace(output); err == nil && output != "" {
 		return fmt.Errorf("%s is not clean:\n%s", vm.Name, output)
 	}
@@ -42,7 +42,7 @@ awk '$5 ~ "^" dir { print $5 }' dir="$2" /proc/self/mountinfo | sort -r | xargs 
 losetup -D
 dmsetup remove_all --force
 for f in /sys/class/iscsi_session/*; do iscsiadm -m session -u; break; done
-rm -rf /etc/iscsi/nodes/* /etc/iscsi/static/* /etc/multipath/wwids "$1" "$2"
+rm -rf "$3"/{nodes,static}/* /etc/multipath/wwids "$1" "$2"
 true
 `
 

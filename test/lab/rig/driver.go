@@ -241,7 +241,7 @@ func ResetNode(ctx context.Context, vm *lab.VM) error {
 	if err := errors.Join(vm.RemoveDaemon(ctx, NodeDaemon), vm.RemoveDaemon(ctx, writerDaemon)); err != nil {
 		return err
 	}
-	_, err := vm.Script(ctx, resetScript, StateDir, MountRoot)
+	_, err := vm.Script(ctx, resetScript, StateDir, MountRoot, vm.Guest().ISCSIDatabase())
 	return err
 }
 
@@ -298,6 +298,16 @@ func (n *Node) CutForTest(t testing.TB, networks ...lab.Network) {
 		t.Cleanup(func() { require.NoError(t, n.Restore(context.Background(), network)) })
 	}
 }
+
+// Initiator returns a machine's IQN, after starting iscsid if that has yet to make one.
+func Initiator(t testing.TB, vm *lab.VM) string {
+	t.Helper()
+	return Sh(t, vm, `grep -q ^InitiatorName= "$1" || lab-daemon start iscsid; sed -n 's/^InitiatorName=//p' "$1"`,
+		"/etc/iscsi/initiatorname.iscsi")
+}
+
+// Records returns the directory of open-iscsi's node records.
+func (n *Node) Records() string { return n.Guest().ISCSIDatabase() + "/nodes" }
 
 // Sh runs a bash script on a machine, requires it to succeed, and returns its trimmed output.
 func Sh(t testing.TB, vm *lab.VM, script string, args ...string) string {

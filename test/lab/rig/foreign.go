@@ -37,6 +37,7 @@ root=/sys/kernel/config/target
 tpg=$root/iscsi/$1/tpgt_1 store=$root/core/iblock_0/volatile acl=$root/iscsi/$1/tpgt_1/acls/$3
 `
 	volatileScript = volatilePrelude + `
+modprobe target_core_mod
 mkdir -p "$store" "$tpg/lun/lun_1" "$acl/lun_1"
 echo "udev_path=$2" >"$store/control"
 echo 1 >"$store/enable"
@@ -93,7 +94,7 @@ func ExportVolatile(t testing.TB, l *lab.Lab, node *lab.VM, spec ForeignSpec) Fo
 	const hook = lab.BootHooks + "/30-volatile"
 	spec.create(t, l)
 	portals := bothPaths(l, 3261)
-	args := append([]string{spec.target(), spec.volume(), node.Initiator()}, portals...)
+	args := append([]string{spec.target(), spec.volume(), Initiator(t, node)}, portals...)
 	require.NoError(t, nowAndAtBoot(t.Context(), l.Array, hook, volatileScript, args...))
 	t.Cleanup(func() { Sh(t, l.Array, "rm "+hook+removeVolatileScript, args...) })
 	return spec.logIn(t, node, volatileWWID, portals)
@@ -108,7 +109,7 @@ func ExportWithTgt(t testing.TB, l *lab.Lab, node *lab.VM, spec ForeignSpec) For
 	require.NoError(t, l.Array.StartDaemon(t.Context(), lab.Daemon{Name: "tgtd", Argv: argv}))
 	// It ignores SIGTERM.
 	t.Cleanup(func() { require.NoError(t, l.Array.KillDaemon(context.Background(), "tgtd")) })
-	Sh(t, l.Array, tgtScript, spec.target(), spec.volume(), node.Initiator())
+	Sh(t, l.Array, tgtScript, spec.target(), spec.volume(), Initiator(t, node))
 	// Stock settings would leave one of its paths idle.
 	ConfigureMultipath(t, node, "tgt", "devices {\n device {\n vendor IET\n product VIRTUAL-DISK\n path_grouping_policy multibus\n }\n}\n")
 	return spec.logIn(t, node, tgtWWID, portals)
