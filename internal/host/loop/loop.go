@@ -80,20 +80,27 @@ func attach(ctx context.Context, path string, mode int, flags uint32) (device bl
 
 	config := &unix.LoopConfig{Fd: uint32(backing.Fd()), Size: 512, Info: unix.LoopInfo64{Flags: flags | unix.LO_FLAGS_DIRECT_IO}}
 	var held *os.File
+	tries := 0
 	err = wait.Until(ctx, func() (bool, error) {
 		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
 		if err != nil {
 			return false, err
 		}
 		device = blockdev.Device(fmt.Sprint("loop", number))
+		mayRenew := tries < renewalTries
+		tries++
+		if mayRenew && refusesDiscards(device) {
+			renew(control, number)
+			return false, nil
+		}
 		held, err = os.OpenFile(device.Path(), mode, 0)
 		if err == nil {
 			if err = unix.IoctlLoopConfigure(int(held.Fd()), config); err != nil {
 				held.Close()
 			}
 		}
-		// Another process took this device, or is just letting go of it.
-		if errors.Is(err, unix.EBUSY) || errors.Is(err, unix.ENXIO) {
+		// Another process took this device, or is just letting go of it or renewing it.
+		if errors.Is(err, unix.EBUSY) || errors.Is(err, unix.ENXIO) || mayRenew && errors.Is(err, unix.ENOENT) {
 			return false, nil
 		}
 		return true, err
@@ -102,6 +109,23 @@ func attach(ctx context.Context, path string, mode int, flags uint32) (device bl
 		return "", nil, fmt.Errorf("attach %s to a loop device: %w", path, err)
 	}
 	return device, func() { held.Close() }, nil
+}
+
+// renewalTries lets a device be used as it is, if some program keeps it open.
+const renewalTries = 10
+
+// refusesDiscards finds a free device on which an earlier user turned discards off. From Linux 6.9 on, that outlives
+// the attachment, and sysfs may refuse to turn them on again.
+func refusesDiscards(device blockdev.Device) bool {
+	limit := func(name string) string { return blockdev.ReadAttribute(device.SysPath("queue/" + name)) }
+	return limit("discard_max_bytes") == "0" && limit("discard_max_hw_bytes") != "0"
+}
+
+// renew replaces a free device by a new one. The kernel refuses that for one that is attached or open.
+func renew(control *os.File, number int) {
+	if unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_REMOVE, number) == nil {
+		_ = unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_ADD, number)
+	}
 }
 
 // Resize makes a loop device as large as what is behind it.

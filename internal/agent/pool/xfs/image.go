@@ -233,7 +233,7 @@ func (f Filesystem) Verify() error {
 	if len(under) == 0 {
 		return checkBehind(f.Image, device)
 	}
-	if err := checkBehind(f.Image, under[0]); err != nil {
+	if err := checkBehind(f.Image, under[0]); err != nil || takesFlushes(device) {
 		return err
 	}
 	return direct.MakeDurable(f.Image, under[0])
