@@ -55,7 +55,7 @@ func afterStopCommand() *cobra.Command {
 	var configDir string
 	command := &cobra.Command{
 		Use:   "after-stop",
-		Short: "Make the exports of an agent that was killed safe from a full pool; the systemd unit runs this",
+		Short: "Make a killed agent's exports safe from a full pool, or end them at shutdown; the systemd unit runs this",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			return cli.Failed(daemon.AfterStop(command.Context(), configDir))

@@ -10,13 +10,16 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
 	"github.com/lunar-csi/lunar/internal/base/report"
+	"github.com/lunar-csi/lunar/internal/base/wait"
 	"github.com/lunar-csi/lunar/internal/host/blockdev"
 	"github.com/lunar-csi/lunar/internal/host/hostexec"
+	"github.com/lunar-csi/lunar/internal/host/loop"
 )
 
 const (
@@ -32,6 +35,8 @@ const (
 	mountFlags = unix.MS_NOATIME | unix.MS_LAZYTIME | unix.MS_NODEV | unix.MS_NOEXEC | unix.MS_NOSUID
 	// A snapshot writes a log record for each extent, and the largest buffers take them in the fewest writes.
 	mountOptions = "logbsize=256k"
+
+	unmountTimeout = 20 * time.Second
 )
 
 var uuidShape = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
@@ -66,7 +71,7 @@ func (f Filesystem) Device() blockdev.Device {
 	return blockdev.FromNumber(mounted.Dev)
 }
 
-// Mount can be repeated. Nothing unmounts the filesystem, since the exports outlive the agent.
+// Mount can be repeated. The filesystem stays mounted until the host shuts down, since the exports outlive the agent.
 func (f Filesystem) Mount(ctx context.Context) error {
 	if f.Device() != "" {
 		// The volumes must stay within reach, and the pool's health reports this too.
@@ -90,6 +95,36 @@ func (f Filesystem) Mount(ctx context.Context) error {
 		return fmt.Errorf("mount the pool on %s at %s: %w: see the kernel's log", device.Path(), f.MountPoint(), err)
 	}
 	return nil
+}
+
+// Unmount undoes Mount, once nothing is exported. It also lets go of an image, whose filesystem is unmounted next.
+func (f Filesystem) Unmount(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, unmountTimeout)
+	defer cancel()
+	// The volumes' loop devices free themselves a moment after their last user.
+	err := wait.Until(ctx, func() (bool, error) {
+		if f.Device() == "" {
+			return true, nil
+		}
+		err := unix.Unmount(f.MountPoint(), 0)
+		if errors.Is(err, unix.EBUSY) {
+			return false, nil
+		}
+		return true, err
+	})
+	if err != nil {
+		return fmt.Errorf("unmount %s, which may be in use: %w", f.MountPoint(), err)
+	}
+	if f.Image == "" {
+		return nil
+	}
+	for _, device := range loop.Find(f.Image) {
+		if f.hasFrontOn(device) {
+			err = errors.Join(err, f.front().Remove(ctx, unmountTimeout))
+		}
+		err = errors.Join(err, loop.Detach(ctx, device))
+	}
+	return err
 }
 
 func (f Filesystem) find(ctx context.Context) (blockdev.Device, error) {
