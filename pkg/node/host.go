@@ -2,8 +2,8 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"os"
 	"sync/atomic"
 	"time"
 
@@ -14,6 +14,7 @@ import (
 	"github.com/lunar-csi/lunar/internal/host/iscsi"
 	"github.com/lunar-csi/lunar/internal/host/mounts"
 	"github.com/lunar-csi/lunar/internal/host/multipath"
+	"github.com/lunar-csi/lunar/internal/host/systemd"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
@@ -128,18 +129,21 @@ func (s *Service) PrepareHost(ctx context.Context) {
 	}
 }
 
-// markNetworkMounts has the host's systemd unmount the volumes at shutdown while their array can still be reached.
-func (s *Service) markNetworkMounts(context.Context) {
+// prepareForShutdown has the host's systemd write the volumes back and unmount them while their array can still be reached.
+func (s *Service) prepareForShutdown(ctx context.Context) {
 	root := hostexec.HostRoot()
-	if _, err := os.Stat(root + "/run/systemd/system"); err != nil {
+	if !systemd.Running(root) {
 		return
 	}
 	table, err := mounts.Read()
 	if err == nil {
 		err = table.MarkAsNetwork(root, s.stagedFilesystems(table))
 	}
+	if s.HasVolumes() {
+		err = errors.Join(err, systemd.FlushAtShutdown(ctx, root))
+	}
 	if err != nil {
-		klog.V(1).InfoS("A shutdown without a drain may hang for now", "err", err)
+		klog.V(1).InfoS("For now, a shutdown without a drain may hang, or lose what is not synced", "err", err)
 	}
 }
 

@@ -40,7 +40,7 @@ func (s *Service) Run(ctx context.Context) {
 	}
 	// A process that serves the mock array would take back the marks of the host's real plugin.
 	if !s.config.AllowLoop {
-		group.Go(func() { wait.Every(ctx, hostInterval, s.markNetworkMounts) })
+		group.Go(func() { wait.Every(ctx, hostInterval, s.prepareForShutdown) })
 	}
 	group.Wait()
 }
