@@ -21,7 +21,9 @@ func reuseLUN(t *testing.T, node *rig.Node, old, next *rig.Volume) {
 	require.NotEqual(t, given, reused, "the agent itself does not reuse a number")
 
 	const move = `cd "$tpg/acls/$1"; to=$(readlink -f "lun_$2/lunar")
-		rm "lun_$2/lunar"; rmdir "lun_$2"; mkdir "lun_$3"; ln -s "$to" "lun_$3/lunar"`
+		rm "lun_$2/lunar"; rmdir "lun_$2"; mkdir "lun_$3"; ln -s "$to" "lun_$3/lunar"
+		# A new mapping is read-only, which would keep the other volume safe whatever the node did.
+		echo 0 >"lun_$3/write_protect"`
 	initiator := rig.Initiator(t, node.VM)
 	suite.Files.Sh(t, move, initiator, given, reused)
 	next.PublishContext(node)["lun"] = reused
