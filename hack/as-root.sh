@@ -5,4 +5,4 @@ PATH=$PATH:/usr/sbin:/sbin
 if [ "$(id -u)" -eq 0 ]; then
 	exec "$@"
 fi
-exec sudo --set-home --preserve-env=CGO_ENABLED,GOFLAGS,GOPROXY,IMAGE,VERSION,LUNAR_LAB_MIRROR env "PATH=$PATH" "$@"
+exec sudo --set-home --preserve-env=CGO_ENABLED,GOFLAGS,GOPROXY,IMAGE,VERSION,LUNAR_LAB_GUEST,LUNAR_LAB_MIRROR env "PATH=$PATH" "$@"

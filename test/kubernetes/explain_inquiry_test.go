@@ -30,8 +30,8 @@ import (
 )
 
 const (
-	// The guests have no systemd, so this stands in for it when a printed fix is run.
-	systemctl     = `systemctl() { [[ $1 != restart ]] || lab-daemon stop "${@: -1}"; lab-daemon start "${@: -1}"; }; `
+	// Where the guests have no systemd, this stands in for it when a printed fix is run.
+	systemctl     = `[[ -d /run/systemd/system ]] || systemctl() { [[ $1 != restart ]] || lab-daemon stop "${@: -1}"; lab-daemon start "${@: -1}"; }; `
 	initiatorFile = "/etc/iscsi/initiatorname.iscsi"
 	// node2Set is the DaemonSet of poolValues.
 	node2Set = "daemonset/lunar-node-moved"
