@@ -6,7 +6,7 @@ AS_ROOT = hack/as-root.sh
 UNIT_TESTS = -exec 'unshare --mount' $$(go list ./... | grep -v /test/chart)
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test ci lint deps image dist manifests test-race test-chart test-packages test-lab test-lab-long test-kubernetes test-conformance test-faults test-durability test-upgrade test-ceph bench clean
+.PHONY: help build demo test ci lint deps image dist manifests test-race test-chart test-packages test-lab test-lab-long test-kubernetes test-conformance test-quickstart test-faults test-durability test-upgrade test-ceph bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -59,6 +59,10 @@ test-conformance: ## Go on with Kubernetes' own storage suite; BUDGET=30m or FOC
 	hack/deps.sh unit lab image
 	$(AS_ROOT) go test -tags kubernetes,conformance -count=1 -timeout 0 -v ./test/kubernetes -run TestConformance \
 		-budget '$(or $(BUDGET),0)' -focus '$(value FOCUS)' $(CONFORMANCE_FLAGS)
+
+test-quickstart: ## Run the quick start's commands on Debian 13 machines, and reboot them under a writer
+	hack/deps.sh unit lab image ssh
+	$(AS_ROOT) go test -tags kubernetes -count=1 -timeout 90m -v ./test/quickstart
 
 test-faults: ## Run the fault-injection tests
 	hack/deps.sh unit lab

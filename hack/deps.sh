@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the packages whose programs are missing, for each purpose given: unit, lint, lab, image, packages.
+# Installs the packages whose programs are missing, for each purpose given: unit, lint, lab, image, packages, ssh.
 # shellcheck source=hack/lib.sh
 source "$(dirname "$0")/lib.sh"
 PATH=$PATH:/usr/sbin:/sbin
@@ -13,7 +13,8 @@ for purpose; do
 	lab) wanted+=(qemu-system-x86_64:qemu-system-x86 qemu-img:qemu-utils mmdebstrap:mmdebstrap ip:iproute2) ;;
 	image) wanted+=(buildah:buildah mmdebstrap:mmdebstrap) ;;
 	packages) wanted+=(dpkg:dpkg rpm:rpm) ;;
-	*) die "usage: $0 unit|lint|lab|image|packages..." ;;
+	ssh) wanted+=(ssh:openssh-client) ;;
+	*) die "usage: $0 unit|lint|lab|image|packages|ssh..." ;;
 	esac
 done
 
