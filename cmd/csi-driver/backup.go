@@ -49,7 +49,7 @@ func backupCommand() *cobra.Command {
 	flags.UintVar(&o.Keep.Yearly, "keep-yearly", 0, "the same for `N` years")
 	flags.BoolVar(&f.list, "list", false, "show the backups of the claims, or of all")
 	flags.BoolVar(&f.forget, "forget", false, "take the arguments for the IDs of backups, and remove those")
-	flags.DurationVar(&f.timeout, "timeout", 5*time.Minute, "the longest wait in which nothing moves")
+	flags.DurationVar(&f.timeout, "timeout", 5*time.Minute, "the longest wait for a snapshot, its copy, another run, or a Job that shows no progress")
 	addSecretFlag(command, &o.Secret)
 	command.MarkFlagsMutuallyExclusive("list", "forget", "namespace", "all-namespaces")
 	command.MarkFlagsMutuallyExclusive("list", "apply")

@@ -25,12 +25,11 @@ func TestScheduledBackupsHaveAnAccountOfTheirOwn(t *testing.T) {
 
 	cron := object[batchv1.CronJob](t, on, "CronJob/lunar-backup").Spec
 	assert.Equal(t, "30 2 * * *", cron.Schedule)
-	assert.Equal(t, batchv1.ForbidConcurrent, cron.ConcurrencyPolicy)
 	pod := cron.JobTemplate.Spec.Template.Spec
 	assert.Equal(t, "lunar-backup", pod.ServiceAccountName)
 	assert.Equal(t, []string{
 		"backup", "--apply", "--all-namespaces", "--selector=iscsi.lunar.csi/backup=true", "--secret=lunar-backup", "--parallel=2",
-		"--verify=false", "--keep-daily=7", "--keep-monthly=6", "--keep-weekly=4",
+		"--timeout=15m", "--verify=false", "--keep-daily=7", "--keep-monthly=6", "--keep-weekly=4",
 	}, pod.Containers[0].Args)
 	assert.Subset(t, controllerPod(t, on).Containers[0].Args, []string{"--backup-selector=iscsi.lunar.csi/backup=true", "--backup-late-after=26h"})
 }

@@ -146,7 +146,8 @@ func (s *scene) letScheduleRunOnce() {
 	s.suspendSchedule(false)
 	var job string
 	s.await("the schedule to start a backup", func() error {
-		job = s.kubectl("get", "cronjob/lunar-backup", "--namespace", driverNamespace, "--output=jsonpath={.status.active[*].name}")
+		active := s.kubectl("get", "cronjob/lunar-backup", "--namespace", driverNamespace, "--output=jsonpath={.status.active[*].name}")
+		job, _, _ = strings.Cut(active, " ")
 		if job == "" {
 			return errors.New("none is active")
 		}
@@ -167,7 +168,8 @@ func (s *scene) controllerMetrics() string {
 func (e *environment) testDisaster(t *testing.T) {
 	s, elsewhere := e.newScene(t), e.newScene(t)
 	o, server := s.newOperator(), s.startResticServer(8101)
-	secret := server.secret("restic", "prod", repositoryPassword)
+	secret := server.secret("restic", "prod", restictest.Password)
+	restictest.Init(t, filepath.Join(server.dir, "prod"))
 	d := s.addDoomedArray(s.poolValues())
 	defer d.remove()
 
@@ -227,7 +229,7 @@ func (e *environment) testDisaster(t *testing.T) {
 // requireCiphertext reads a backup as the manual says to without Lunar.
 func (r *resticServer) requireCiphertext(repository, file string) {
 	dump := exec.CommandContext(r.s.Context(), "restic", "dump", "--no-cache", "--no-lock", "--path", file, "latest", file)
-	dump.Env = []string{"RESTIC_REPOSITORY=" + filepath.Join(r.dir, repository), "RESTIC_PASSWORD=" + repositoryPassword}
+	dump.Env = []string{"RESTIC_REPOSITORY=" + filepath.Join(r.dir, repository), "RESTIC_PASSWORD=" + restictest.Password}
 	image, err := dump.Output()
 	require.NoError(r.s, err)
 	require.Len(r.s, image, 128<<20)

@@ -110,6 +110,8 @@ backup:
   verify: false
   # Volumes that are read at once.
   parallel: 2
+  # The longest wait for a snapshot, or for its copy. Raise it for an array that copies all the data, as OCI and Ceph do.
+  timeout: 15m
   # The age at which a claim's last backup is late: the schedule's longest gap, plus the time that a run takes.
   lateAfter: 26h
 

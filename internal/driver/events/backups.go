@@ -148,7 +148,7 @@ func (b *Backups) Collect(metrics chan<- prometheus.Metric) {
 }
 
 // TellBackupFailed is the backup command's event.
-func TellBackupFailed(ctx context.Context, client typedv1.CoreV1Interface, claim *corev1.PersistentVolumeClaim, cause error) error {
+func TellBackupFailed(ctx context.Context, client typedv1.CoreV1Interface, claim *corev1.PersistentVolumeClaim, cause string) error {
 	object := &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
-	return recorder{client: client}.send(ctx, object, corev1.EventTypeWarning, BackupFailed, strings.ReplaceAll(cause.Error(), "\n", "; "))
+	return recorder{client: client}.send(ctx, object, corev1.EventTypeWarning, BackupFailed, strings.ReplaceAll(cause, "\n", "; "))
 }

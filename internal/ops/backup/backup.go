@@ -17,12 +17,20 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lunar-csi/lunar/internal/base/report"
+	"github.com/lunar-csi/lunar/internal/csi/ids"
 	"github.com/lunar-csi/lunar/internal/ops/backup/restic"
 	"github.com/lunar-csi/lunar/internal/ops/workspace"
 )
 
-// repositoryScratch is for the Jobs that need no volume.
-const repositoryScratch = scratchPrefix + "repository"
+const (
+	// repositoryPrefix starts the IDs of the Jobs that need no volume. Each has its own, so that one whose node has died is in no other's way.
+	repositoryPrefix = scratchPrefix + "repository-"
+	// After so many snapshots in a row have timed out, an array's other claims fail at once, and leave the night to the other arrays.
+	maxTimeouts = 3
+)
+
+var errRepositoryNew = errors.New("the repository did not exist, though this has been backed up before: " +
+	"it has a new backup now, but find out whether the older ones are lost, or RESTIC_REPOSITORY is wrong")
 
 // Options say what to back up.
 type Options struct {
@@ -45,14 +53,16 @@ type Options struct {
 type run struct {
 	*workspace.Workspace
 	Options
-	printing sync.Mutex
+	// mu guards the rest.
+	mu       sync.Mutex
 	printer  *report.Printer
+	timeouts map[string]int
 }
 
 // Run backs claims up. Each backup that it reports holds all that was written before it began, also after an
 // interrupted run: it lets that run's Jobs finish, and then takes new snapshots. One claim's failure stops no other.
 func Run(ctx context.Context, w *workspace.Workspace, o Options) error {
-	r := &run{Workspace: w, Options: o, printer: report.NewPrinter(o.Out)}
+	r := &run{Workspace: w, Options: o, printer: report.NewPrinter(o.Out), timeouts: map[string]int{}}
 	units, passedOver, err := r.selectUnits(ctx)
 	if err != nil {
 		return err
@@ -73,8 +83,8 @@ func Run(ctx context.Context, w *workspace.Workspace, o Options) error {
 }
 
 func (r *run) say(tone report.Tone, format string, args ...any) {
-	r.printing.Lock()
-	defer r.printing.Unlock()
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.printer.Line(tone, format, args...)
 }
 
@@ -115,9 +125,10 @@ func (r *run) printPlan(ctx context.Context, units []unit, passedOver []string) 
 
 func (r *run) apply(ctx context.Context, units []unit) error {
 	began := time.Now().Truncate(time.Second)
+	var prepared string
 	stuck, err := sweep(ctx, r.Workspace)
 	if err == nil && len(units) > 0 {
-		err = r.onRepository(ctx, task{Prepare: true})
+		prepared, err = r.onRepository(ctx, task{Prepare: true})
 	}
 	if err != nil {
 		return errors.Join(err, r.markFailed(ctx, err, units...))
@@ -127,10 +138,19 @@ func (r *run) apply(ctx context.Context, units []unit) error {
 	var readers errgroup.Group
 	readers.SetLimit(max(r.Parallel, 1))
 	for i, u := range units {
-		u.refusal = errors.Join(u.refusal, stuck[u.id()])
+		err := errors.Join(u.refusal, stuck[u.id()])
 		delete(stuck, u.id())
 		readers.Go(func() error {
-			failures[i] = r.backUpAndMark(ctx, u)
+			if err == nil {
+				err = r.backUp(ctx, u)
+			}
+			// Nobody reads the output of a schedule, which chooses by label.
+			if err == nil && prepared == createdRepository && len(r.Claims) == 0 && u.wasBackedUp() {
+				err = errRepositoryNew
+			}
+			if err != nil {
+				failures[i] = fmt.Errorf("%s: %w", u, errors.Join(err, r.markFailed(ctx, err, u)))
+			}
 			return nil
 		})
 	}
@@ -138,17 +158,14 @@ func (r *run) apply(ctx context.Context, units []unit) error {
 	return errors.Join(slices.Concat(failures, slices.Collect(maps.Values(stuck)), []error{r.expire(ctx, units, failures, began)})...)
 }
 
-// onRepository runs a Job that needs no volume.
-func (r *run) onRepository(ctx context.Context, t task) error {
-	if err := finishLeftover(ctx, r.Workspace, repositoryScratch); err != nil {
-		return err
-	}
-	s := r.Scratch(repositoryScratch)
+// onRepository runs a Job that needs no volume, and returns what it has said.
+func (r *run) onRepository(ctx context.Context, t task) (string, error) {
+	s := r.Scratch(repositoryPrefix + randomSuffix())
 	message, err := runTask(ctx, s, r.Secret, t)
 	if err == nil && message != "" {
 		r.say(report.Plain, "%s", message)
 	}
-	return errors.Join(err, evenIfInterrupted(ctx, s.Clean))
+	return message, errors.Join(err, evenIfInterrupted(ctx, s.Clean))
 }
 
 // expire leaves the backups of a claim alone unless it has a new one. It runs even if none has, since that frees what
@@ -168,22 +185,11 @@ func (r *run) expire(ctx context.Context, units []unit, failures []error, began 
 			t.Claims = append(t.Claims, s.claim.UID)
 		}
 	}
-	if err := r.onRepository(ctx, task{Expire: &t}); err != nil {
+	if _, err := r.onRepository(ctx, task{Expire: &t}); err != nil {
 		err = fmt.Errorf("check the repository and expire old backups: %w", err)
 		return errors.Join(err, r.markFailed(ctx, err, saved...))
 	}
 	return nil
-}
-
-func (r *run) backUpAndMark(ctx context.Context, u unit) error {
-	err := u.refusal
-	if err == nil {
-		err = r.backUp(ctx, u)
-	}
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", u, errors.Join(err, r.markFailed(ctx, err, u)))
 }
 
 func (r *run) backUp(ctx context.Context, u unit) (err error) {
@@ -196,8 +202,7 @@ func (r *run) backUp(ctx context.Context, u unit) (err error) {
 		err = errors.Join(err, evenIfInterrupted(ctx, func(ctx context.Context) error { return removeTemporary(ctx, &w, u.id()) }))
 	}()
 	moment := time.Now().UTC().Truncate(time.Second)
-	w.Progress("taking a snapshot")
-	snapshots, err := takeSnapshots(ctx, &w, u)
+	snapshots, err := r.snapshotUnlessDown(ctx, &w, u)
 	if err != nil {
 		return err
 	}
@@ -209,6 +214,28 @@ func (r *run) backUp(ctx context.Context, u unit) (err error) {
 		}
 	}
 	return r.markSaved(ctx, u, moment)
+}
+
+func (r *run) snapshotUnlessDown(ctx context.Context, w *workspace.Workspace, u unit) ([]workspace.Snapshot, error) {
+	// A handle that cannot be read names no array.
+	id, _ := ids.Parse(u.sources[0].volume.Spec.CSI.VolumeHandle)
+	r.mu.Lock()
+	isDown := r.timeouts[id.Array] >= maxTimeouts
+	r.mu.Unlock()
+	if isDown {
+		return nil, fmt.Errorf("array %s has not finished the last %d snapshots, so none was asked for: check it with csi-driver doctor", id.Array, maxTimeouts)
+	}
+	w.Progress("taking a snapshot")
+	began := time.Now()
+	snapshots, err := takeSnapshots(ctx, w, u)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err != nil && time.Since(began) >= w.Timeout {
+		r.timeouts[id.Array]++
+	} else {
+		delete(r.timeouts, id.Array)
+	}
+	return snapshots, err
 }
 
 // newGroup returns nil for a claim that is in none.
@@ -235,7 +262,7 @@ func (r *run) save(ctx context.Context, scratch *workspace.Scratch, s source, sn
 	if err != nil {
 		return err
 	}
-	message, err := runTask(ctx, scratch, r.Secret, task{Save: &saveTask{Record: s.record, Verify: r.Verify}}, device)
+	message, err := runTask(ctx, scratch, r.Secret, task{Save: &saveTask{Record: s.record, VolumeID: s.volume.Spec.CSI.VolumeHandle, Verify: r.Verify}}, device)
 	if err == nil {
 		r.say(report.Good, "%s: %s", s.record.Claim(), message)
 	}

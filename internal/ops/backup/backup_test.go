@@ -2,6 +2,7 @@ package backup
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -9,7 +10,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	kubetesting "k8s.io/client-go/testing"
 
 	"github.com/lunar-csi/lunar/internal/driver/events"
 	"github.com/lunar-csi/lunar/internal/ops/backup/restic"
@@ -119,6 +122,7 @@ func TestRunsTakeTurns(t *testing.T) {
 		}()
 		synctest.Wait()
 		began := time.Now()
+		require.ErrorContains(t, Run(w.t.Context(), w.space, w.options("web")), "still holds the Lease lunar/lunar-backup")
 		w.backUp("web")
 		assert.WithinRange(t, w.catalog.Backups[0].Time, began.Add(3*leaseDuration), began.Add(3*leaseDuration+3*retryPeriod))
 	})
@@ -162,14 +166,15 @@ func TestABadRepositoryIsEveryClaimsFailure(t *testing.T) {
 			w.addClaim("web", "one", "")
 			w.refuse = func(t task) string {
 				if failing(t) {
-					return "it is bad"
+					return "it is bad (restic check: file of another tenant)"
 				}
 				return ""
 			}
 			o := w.options()
 			o.Keep.Last = 1
 			require.ErrorContains(t, Run(w.t.Context(), w.space, o), "it is bad", step)
-			assert.Len(t, w.warned, 1, step)
+			require.Len(t, w.warned, 1, step)
+			assert.Regexp(t, "it is bad$", w.warned[0])
 			assert.Contains(t, w.claim("web").Annotations, events.BackupFailedAnnotation, step)
 			w.requireNothingLeft()
 		})
@@ -191,5 +196,47 @@ func TestForget(t *testing.T) {
 		require.Len(t, w.catalog.Backups, 1)
 		assert.Equal(t, "00000001", w.catalog.Backups[0].ID)
 		w.requireNothingLeft()
+	})
+}
+
+func TestARepositoryThatHasVanishedIsAFailure(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.addClaim("web", "one", "")
+		w.isNew = true
+		w.backUp()
+		require.ErrorIs(t, Run(w.t.Context(), w.space, w.options()), errRepositoryNew)
+		assert.Len(t, w.catalog.Backups, 2)
+		assert.Contains(t, w.claim("web").Annotations, events.BackupFailedAnnotation)
+	})
+}
+
+func TestAnArrayThatIsDownDoesNotTakeTheWholeNight(t *testing.T) {
+	inWorld(t, func(w *world) {
+		for _, name := range strings.Fields("a b c d e") {
+			w.addClaim(name, "two", "")
+		}
+		w.addClaim("web", "one", "web")
+		w.Refusals["san2"] = "rpc error: code = Unavailable desc = no answer"
+		began := time.Now()
+		require.ErrorContains(t, Run(w.t.Context(), w.space, w.options()), "shop/d: array san2 has not finished the last 3 snapshots")
+		assert.Less(t, time.Since(began), 4*w.space.Timeout)
+		assert.Equal(t, map[string]string{"web": "web"}, w.lastBackups())
+		assert.Len(t, w.warned, 5)
+		w.requireNothingLeft()
+	})
+}
+
+func TestARunGoesOnAfterItHasLostItsTurn(t *testing.T) {
+	inWorld(t, func(w *world) {
+		downUntil, turns := time.Now().Add(leaseDuration), 0
+		w.Kube.PrependReactor("update", "leases", func(kubetesting.Action) (bool, runtime.Object, error) {
+			return time.Now().Before(downUntil), nil, errors.New("connection refused")
+		})
+		require.NoError(t, inTurn(w.t.Context(), w.space, func(ctx context.Context) error {
+			turns++
+			time.Sleep(leaseDuration)
+			return ctx.Err()
+		}))
+		assert.Equal(t, 2, turns)
 	})
 }

@@ -2,6 +2,7 @@ package backup
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -50,6 +51,8 @@ func List(ctx context.Context, w *workspace.Workspace, secret string, claims []t
 func scratchID(prefix, subject string) string {
 	return fmt.Sprintf("%s%.6x", prefix, sha256.Sum256([]byte(subject)))
 }
+
+func randomSuffix() string { return strings.ToLower(rand.Text()[:6]) }
 
 // evenIfInterrupted cleans up, unless another run has taken over and may be using the same names.
 func evenIfInterrupted(ctx context.Context, cleanUp func(context.Context) error) error {
@@ -133,7 +136,12 @@ func Forget(ctx context.Context, w *workspace.Workspace, secret string, ids []st
 		return nil
 	}
 	return inTurn(ctx, w, func(ctx context.Context) error {
+		// A killed run's Job may still hold the repository's lock.
+		if _, err := sweep(ctx, w); err != nil {
+			return err
+		}
 		r := &run{Workspace: w, Options: Options{Secret: secret}, printer: printer}
-		return r.onRepository(ctx, t)
+		_, err := r.onRepository(ctx, t)
+		return err
 	})
 }

@@ -92,9 +92,7 @@ func (c Catalog) historyOf(claim types.NamespacedName, w wish) ([]Backup, error)
 // takenWith returns the claims' backups from the same snapshot as one.
 func (c Catalog) takenWith(one Backup, claims []types.NamespacedName) (set []Backup, _ error) {
 	for _, claim := range claims {
-		i := slices.IndexFunc(c.Backups, func(b Backup) bool {
-			return b.Claim() == claim && (b.ID == one.ID || b.Group != nil && one.Group != nil && b.Group.ID == one.Group.ID)
-		})
+		i := slices.IndexFunc(c.Backups, func(b Backup) bool { return b.Claim() == claim && b.set() == one.set() })
 		if i < 0 {
 			return nil, fmt.Errorf("backup %s is of claim %s, and has none of %s beside it: see backup --list", one.ShortID(), one.Claim(), claim)
 		}

@@ -115,3 +115,11 @@ func TestWhatCanBeRestoredSurvivesExpiry(t *testing.T) {
 		}
 	})
 }
+
+func TestAGroupIsNotBrokenUpByANightOnWhichOneMemberFailed(t *testing.T) {
+	c := catalogOf("1 prod data d friday", "2 prod log l friday", "3 prod data d saturday", "4 prod log l saturday",
+		"5 prod data d sunday", "6 prod data d monday", "7 prod log l monday")
+	// Each path keeps its last of the week.
+	surplus := []restic.Snapshot{c.Backups[0].snapshot(), c.Backups[1].snapshot(), c.Backups[2].snapshot()}
+	assert.Equal(t, []string{"11111111", "22222222"}, expireTask{Claims: []types.UID{"d", "l"}, Before: time.Now()}.expired(c, surplus))
+}

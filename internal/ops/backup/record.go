@@ -138,6 +138,14 @@ type Backup struct {
 // ShortID is what restic shows of the ID.
 func (b Backup) ShortID() string { return fmt.Sprintf("%.8s", b.ID) }
 
+// set is the same for the backups that were read from one snapshot.
+func (b Backup) set() string {
+	if b.Group != nil {
+		return b.Group.ID
+	}
+	return b.ID
+}
+
 func (b Backup) snapshot() restic.Snapshot {
 	return restic.Snapshot{ID: b.ID, Paths: []string{"/" + b.fileName()}}
 }

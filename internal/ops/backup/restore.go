@@ -127,11 +127,16 @@ func (o RestoreOptions) begunWith(ctx context.Context, w *workspace.Workspace) (
 	if err != nil {
 		return "", fmt.Errorf("claim %s: %w", target, err)
 	}
-	rest, isOfThisClaim := strings.CutPrefix(j.Goal, o.Claims[0].String()+" --backup ")
-	if isOfThisClaim {
+	return backupIn(j.Goal, o.Claims[0]), nil
+}
+
+// backupIn returns the ID in a goal, or nothing if that is not to restore this claim.
+func backupIn(goal string, source types.NamespacedName) (id string) {
+	rest, found := strings.CutPrefix(goal, source.String()+" --backup ")
+	if found {
 		id, _, _ = strings.Cut(rest, " ")
 	}
-	return id, nil
+	return id
 }
 
 // choice is a claim's backup, with what the plan says of it.
@@ -151,10 +156,40 @@ func (o RestoreOptions) lookUp(ctx context.Context, w *workspace.Workspace) (cho
 	}
 	wanted := wish{claims: o.Claims, id: o.Backup, fromCluster: o.FromCluster, ownCluster: cluster}
 	backups, err := catalog.choose(wanted)
+	if err == nil && o.Backup == "" {
+		err = o.checkNotHalfRestored(ctx, w, catalog, backups)
+	}
 	for _, b := range backups {
 		choices = append(choices, choice{b, catalog.notesOn(b, wanted)})
 	}
 	return choices, err
+}
+
+// checkNotHalfRestored refuses a group's last backup if some of its claims were restored from another, and some were not.
+// The last one may then be of that mixture.
+func (o RestoreOptions) checkNotHalfRestored(ctx context.Context, w *workspace.Workspace, c Catalog, chosen []Backup) error {
+	filledFrom := make([]Backup, len(chosen))
+	for i, b := range chosen {
+		if b.Group == nil {
+			continue
+		}
+		// The plan tells of a claim that cannot be read.
+		if _, pv, _ := swap.ReadBound(ctx, w.Kube, o.target(b.Claim())); pv != nil {
+			filledFrom[i], _ = c.find(backupIn(strings.TrimPrefix(pv.Annotations[replace.GoalAnnotation], restoreCommand+" "), b.Claim()))
+		}
+	}
+	for i, earlier := range filledFrom {
+		if earlier.Group == nil || earlier.set() == chosen[i].set() {
+			continue
+		}
+		for j, other := range chosen {
+			if other.set() == chosen[i].set() && filledFrom[j].set() != earlier.set() {
+				return fmt.Errorf("claim %s was restored from backup %s, and %s was not: finish that with --backup %[2]s, or take the last with --backup %[4]s",
+					o.target(chosen[i].Claim()), earlier.ShortID(), o.target(other.Claim()), chosen[i].ShortID())
+			}
+		}
+	}
+	return nil
 }
 
 // restoration is that of one claim.

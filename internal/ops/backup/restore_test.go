@@ -127,3 +127,18 @@ func TestAResumedRestoreKeepsToItsBackup(t *testing.T) {
 		assert.Equal(t, "yesterday", w.holds("trial", "db"))
 	})
 }
+
+func TestHalfAGroupIsNotFinishedFromALaterBackup(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.addClaim("data", "one", "good", GroupLabel, "db")
+		w.addClaim("log", "one", "good", GroupLabel, "db")
+		w.backUp("data")
+		w.write("log", "damaged")
+		require.NoError(t, w.restore(w.t.Context(), RestoreOptions{}, "data"))
+		w.backUp("data")
+		require.ErrorContains(t, w.restore(w.t.Context(), RestoreOptions{}, "data", "log"), "finish that with --backup 00000000")
+		require.NoError(t, w.restore(w.t.Context(), RestoreOptions{Backup: "00000000"}, "data", "log"))
+		assert.Equal(t, "good", w.holds("shop", "log"))
+		assert.NoError(t, w.restore(w.t.Context(), RestoreOptions{}, "data", "log"))
+	})
+}

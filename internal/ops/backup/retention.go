@@ -6,12 +6,10 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/lunar-csi/lunar/internal/ops/backup/restic"
 )
-
-// expireTimeout keeps a restic that hangs from holding up all later runs.
-const expireTimeout = 12 * time.Hour
 
 type expireTask struct {
 	Policy restic.Policy `json:"policy"`
@@ -24,8 +22,6 @@ type expireTask struct {
 
 // expire checks the repository first. A new backup shares its data with the old ones, and may be missing what they miss.
 func (w worker) expire(ctx context.Context, t expireTask) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, expireTimeout)
-	defer cancel()
 	w.note("checking the repository")
 	if err := w.repository.Check(ctx); err != nil {
 		return "", err
@@ -45,24 +41,30 @@ func (w worker) expire(ctx context.Context, t expireTask) (string, error) {
 	return w.remove(ctx, t.expired(c, surplus))
 }
 
-// expired narrows what the policy would remove. It spares a backup that this release cannot read, and the last one that
-// a claim has in common with all of its group.
+// expired narrows what the policy would remove. It spares a backup that this release cannot read. Of the sets that hold
+// all claims of a group it spares the last, and any of which the policy keeps a part.
 func (t expireTask) expired(c Catalog, surplus []restic.Snapshot) (ids []string) {
-	members := map[string]int{}
+	unwanted := sets.New[string]()
+	for _, snapshot := range surplus {
+		unwanted.Insert(snapshot.ID)
+	}
+	members, partlyKept := map[string]int{}, sets.New[string]()
 	for _, b := range c.Backups {
-		if b.Group != nil {
-			members[b.Group.ID]++
+		members[b.set()]++
+		if !unwanted.Has(b.ID) {
+			partlyKept.Insert(b.set())
 		}
 	}
+	isWhole := func(b Backup) bool { return b.Group == nil || members[b.set()] >= len(b.Group.Claims) }
 	lastWhole := map[types.UID]string{}
 	for _, b := range c.Backups {
-		if b.Group == nil || members[b.Group.ID] >= len(b.Group.Claims) {
+		if isWhole(b) {
 			lastWhole[b.UID] = b.ID
 		}
 	}
 	for _, b := range c.Backups {
-		isSurplus := slices.ContainsFunc(surplus, func(s restic.Snapshot) bool { return s.ID == b.ID })
-		if isSurplus && slices.Contains(t.Claims, b.UID) && b.Time.Before(t.Before) && lastWhole[b.UID] != b.ID {
+		isSpared := lastWhole[b.UID] == b.ID || isWhole(b) && partlyKept.Has(b.set())
+		if unwanted.Has(b.ID) && slices.Contains(t.Claims, b.UID) && b.Time.Before(t.Before) && !isSpared {
 			ids = append(ids, b.ID)
 		}
 	}

@@ -65,7 +65,8 @@ func takeSnapshots(ctx context.Context, w *workspace.Workspace, u unit) ([]works
 	if err != nil {
 		return nil, err
 	}
-	name, labels := "lunar-"+u.id(), map[string]string{snapshotLabel: u.id()}
+	// A snapshot that exists is taken as it is, so no name may come twice.
+	name, labels := "lunar-"+u.id()+"-"+randomSuffix(), map[string]string{snapshotLabel: u.id()}
 	if u.group == "" {
 		snapshot, err := w.TakeSnapshot(ctx, u.sources[0].claim, name, class, labels)
 		return []workspace.Snapshot{snapshot}, err
@@ -176,7 +177,7 @@ func listSnapshots(ctx context.Context, w *workspace.Workspace, selector string)
 	return taken, nil
 }
 
-// removeSnapshots returns once those of a unit are gone, so that the next backup cannot take an old one for its own.
+// removeSnapshots returns once those of a unit are gone.
 func removeSnapshots(ctx context.Context, w *workspace.Workspace, id string) error {
 	return w.Await(ctx, func() (waitingFor string, _ error) {
 		taken, err := listSnapshots(ctx, w, snapshotLabel+"="+id)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,7 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lunar-csi/lunar/internal/driver/events"
+	"github.com/lunar-csi/lunar/internal/ops/backup/restic"
 )
+
+func (u unit) wasBackedUp() bool {
+	return slices.ContainsFunc(u.sources, func(s source) bool { return s.claim.Annotations[events.LastBackupAnnotation] != "" })
+}
 
 // markSaved leaves the time that the controller watches.
 func (r *run) markSaved(ctx context.Context, u unit, moment time.Time) (err error) {
@@ -34,7 +40,7 @@ func (r *run) markFailed(ctx context.Context, cause error, units ...unit) (err e
 		for _, s := range u.sources {
 			err = errors.Join(err,
 				r.annotate(ctx, s.claim, map[string]*string{events.BackupFailedAnnotation: new(time.Now().UTC().Format(time.RFC3339))}),
-				events.TellBackupFailed(ctx, r.Kube.CoreV1(), s.claim, cause))
+				events.TellBackupFailed(ctx, r.Kube.CoreV1(), s.claim, restic.WithoutQuotes(cause.Error())))
 		}
 	}
 	return err

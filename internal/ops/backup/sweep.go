@@ -54,7 +54,7 @@ func finishLeftover(ctx context.Context, w *workspace.Workspace, id string) erro
 	if len(jobs.Items) > 0 {
 		w.Progress("letting the Job of an interrupted run finish")
 		// Its outcome does not matter, since this run does the work again.
-		_, _ = runTask(ctx, w.Scratch(id), "", task{})
+		_, _ = w.Scratch(id).RunJob(ctx, workspace.Job{Name: jobName, Quiet: strings.HasPrefix(id, repositoryPrefix)})
 	}
 	return removeTemporary(ctx, w, id)
 }

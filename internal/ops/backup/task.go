@@ -39,14 +39,17 @@ type task struct {
 }
 
 type saveTask struct {
-	Record Record `json:"record"`
-	Verify bool   `json:"verify,omitempty"`
+	Record   Record `json:"record"`
+	VolumeID string `json:"volumeID"`
+	Verify   bool   `json:"verify,omitempty"`
 }
 
 type listTask struct {
 	// Claims is empty for all.
 	Claims []types.NamespacedName `json:"claims,omitempty"`
 }
+
+func (t task) isSilent() bool { return t.Expire != nil || t.Forget != nil }
 
 func (t task) encode() string {
 	t.Version = taskVersion
@@ -77,7 +80,7 @@ func runTask(ctx context.Context, s *workspace.Scratch, secret string, t task, d
 			Secret: &corev1.SecretVolumeSource{SecretName: secret, Optional: new(true)},
 		}}},
 		Mounts: []corev1.VolumeMount{{Name: "repository", MountPath: SecretDir, ReadOnly: true}},
-		Quiet:  t.Expire != nil || t.Forget != nil,
+		Quiet:  t.isSilent(),
 	})
 }
 

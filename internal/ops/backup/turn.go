@@ -21,24 +21,43 @@ const (
 	leaseDuration = 45 * time.Second
 	renewDeadline = 35 * time.Second
 	retryPeriod   = 4 * time.Second
+	maxTurns      = 3
 )
 
-var errTurnLost = errors.New("lost the Lease " + leaseName + ", as when Kubernetes is out of reach: run the command again")
+var errTurnLost = errors.New("lost the Lease " + leaseName + ", as when Kubernetes is out of reach")
 
 // inTurn lets one run work at a time in a cluster. So whatever temporary objects a run finds are those of a dead one.
-func inTurn(ctx context.Context, w *workspace.Workspace, work func(context.Context) error) error {
+// Work that an outage has cost its turn starts again.
+func inTurn(ctx context.Context, w *workspace.Workspace, work func(context.Context) error) (err error) {
+	for range maxTurns {
+		err = takeTurn(ctx, w, work)
+		if !errors.Is(err, errTurnLost) {
+			break
+		}
+		w.Progress(err.Error())
+	}
+	return err
+}
+
+func takeTurn(ctx context.Context, w *workspace.Workspace, work func(context.Context) error) error {
 	host, _ := os.Hostname()
 	lock := &resourcelock.LeaseLock{
 		LeaseMeta: metav1.ObjectMeta{Namespace: w.Namespace, Name: leaseName}, Client: w.Kube.CoordinationV1(),
 		LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + rand.Text()[:6]},
 	}
-	// The elector would try for ever, and not say why.
-	holder, _, err := lock.Get(ctx)
-	if err != nil && !apierrors.IsNotFound(err) {
+	// The elector would not say why it gets nowhere.
+	err := w.Await(ctx, func() (string, error) {
+		holder, _, err := lock.Get(ctx)
+		if apierrors.IsNotFound(err) {
+			return "", nil
+		}
+		if err == nil && holder.HolderIdentity != "" {
+			w.Progress(fmt.Sprintf("waiting for the run of %s to end, or for %s if it was killed", holder.HolderIdentity, leaseDuration))
+		}
+		return "", err
+	})
+	if err != nil {
 		return fmt.Errorf("read the Lease %s: %w", lock.Describe(), err)
-	}
-	if err == nil && holder.HolderIdentity != "" {
-		w.Progress(fmt.Sprintf("waiting for the run of %s to end, or for %s if it was killed", holder.HolderIdentity, leaseDuration))
 	}
 	began := make(chan struct{})
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
@@ -65,6 +84,8 @@ func inTurn(ctx context.Context, w *workspace.Workspace, work func(context.Conte
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)
+	case <-time.After(leaseDuration + w.Timeout):
+		return fmt.Errorf("the run of %s still holds the Lease %s: try again when it has ended, or with a longer --timeout", elector.GetLeader(), lock.Describe())
 	case <-began:
 	}
 	err = work(ctx)

@@ -16,6 +16,14 @@ import (
 	"github.com/lunar-csi/lunar/internal/ops/workspace"
 )
 
+const (
+	createdRepository = "Created the repository. Keep a copy of its password outside the cluster."
+	// silentTimeout keeps a restic that hangs, where it shows no progress, from holding up all later runs.
+	silentTimeout = 12 * time.Hour
+)
+
+var errBlank = errors.New("the volume reads as blank, so there is nothing to back up: if no pod has used it yet, start one")
+
 // worker is a Job's side of the commands. Each line of its log shows as progress.
 type worker struct {
 	repository *restic.Repository
@@ -30,6 +38,11 @@ func Work(ctx context.Context, repository *restic.Repository, encodedTask string
 	}
 	w := worker{repository, log}
 	repository.Note = w.note
+	if t.isSilent() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, silentTimeout)
+		defer cancel()
+	}
 	switch {
 	case t.Prepare:
 		return w.prepare(ctx)
@@ -52,7 +65,7 @@ func (w worker) note(line string) { fmt.Fprintln(w.log, line) }
 func (w worker) prepare(ctx context.Context) (string, error) {
 	created, err := w.repository.Prepare(ctx)
 	if created {
-		return "Created the repository. Keep a copy of its password outside the cluster.", nil
+		return createdRepository, nil
 	}
 	return "", err
 }
@@ -83,6 +96,9 @@ func (w worker) save(ctx context.Context, path string, t saveTask) (string, erro
 		return "", err
 	}
 	defer device.Close()
+	if err := checkRestorable(device, t); err != nil {
+		return "", err
+	}
 	b, began := Backup{Record: t.Record}, time.Now()
 	b.SizeBytes = device.Size()
 	var summer *blockcopy.Summer
@@ -109,10 +125,24 @@ func (w worker) save(ctx context.Context, path string, t saveTask) (string, erro
 	return message + ", and verified it", w.readBack(ctx, b, summer.Summary())
 }
 
+// checkRestorable refuses a blank volume that needs a format, which a restored one never gets. As a backup it would
+// displace the good ones.
+func checkRestorable(device *blockcopy.Device, t saveTask) error {
+	if settings := t.Record.Settings; settings.Block && settings.Encryption != workspace.LUKS {
+		return nil
+	}
+	err := blockcopy.CheckFormatted(device, t.VolumeID)
+	if errors.Is(err, blockcopy.ErrUnformatted) {
+		return errBlank
+	}
+	return err
+}
+
 // readBack removes a backup that is proved bad, since it would count towards those that are kept.
 func (w worker) readBack(ctx context.Context, b Backup, want blockcopy.Summary) error {
-	summer := blockcopy.NewSummer()
+	var summer *blockcopy.Summer
 	err := w.repository.Read(ctx, b.snapshot(), func(content io.Reader) error {
+		summer = blockcopy.NewSummer()
 		_, err := io.Copy(summer, w.watch(content, "verified", b.SizeBytes))
 		return err
 	})
@@ -144,8 +174,6 @@ func (w worker) load(ctx context.Context, path string, b Backup) (string, error)
 		return "", fmt.Errorf("backup %s cannot be read, so name an older one with --backup: %w", b.ShortID(), err)
 	case err != nil:
 		return "", fmt.Errorf("backup %s: %w", b.ShortID(), err)
-	case summary.DataBytes == 0 && (!b.Settings.Block || b.Settings.Encryption == workspace.LUKS):
-		return "", fmt.Errorf("backup %s: %w", b.ShortID(), blockcopy.ErrUnformatted)
 	}
 	if err := blockcopy.Verify(ctx, device, summary, blockcopy.Progress(w.log, "verified", b.SizeBytes)); err != nil {
 		return "", err

@@ -18,7 +18,6 @@ import (
 
 	"github.com/lunar-csi/lunar/internal/ops/backup/restic"
 	"github.com/lunar-csi/lunar/internal/ops/backup/restic/restictest"
-	"github.com/lunar-csi/lunar/internal/ops/blockcopy"
 )
 
 // bench runs tasks as a Job does, with the real restic, and files for volumes.
@@ -36,13 +35,13 @@ func (b bench) work(t task, log io.Writer) (string, error) {
 	return Work(b.Context(), restic.At(b.dir, restictest.Password), t.encode(), log)
 }
 
-// volume returns an empty one of 8 MiB, with some content after its first.
+// volume returns an empty one of 8 MiB, with some content at its start.
 func (b bench) volume(content []byte) string {
 	file, err := os.Create(filepath.Join(b.TempDir(), "volume"))
 	require.NoError(b, err)
 	defer file.Close()
 	require.NoError(b, file.Truncate(8<<20))
-	_, err = file.WriteAt(content, 1<<20)
+	_, err = file.WriteAt(content, 0)
 	require.NoError(b, err)
 	return file.Name()
 }
@@ -100,11 +99,10 @@ func TestAVolumeComesBackWholeAndThin(t *testing.T) {
 	assert.Len(t, b.list().Backups, 1)
 }
 
-func TestABlankFilesystemIsNotRestored(t *testing.T) {
+func TestABlankFilesystemIsNoBackup(t *testing.T) {
 	b := newBench(t)
-	b.save(b.volume(nil), "prod", "uid", 0)
-	_, err := b.work(task{Device: b.volume(nil), Load: &b.list().Backups[0]}, io.Discard)
-	assert.ErrorIs(t, err, blockcopy.ErrUnformatted)
+	_, err := b.work(task{Device: b.volume(nil), Save: &saveTask{}}, io.Discard)
+	assert.ErrorIs(t, err, errBlank)
 }
 
 func TestOnlyTheClaimsOwnBackupsExpire(t *testing.T) {

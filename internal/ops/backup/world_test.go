@@ -44,6 +44,7 @@ type world struct {
 	catalog Catalog
 	stored  map[string]string
 	expiry  *expireTask
+	isNew   bool
 	// views has the encryption through which each backup was read.
 	views []string
 	// refuse, if set, returns why a Job fails.
@@ -174,6 +175,8 @@ func (w *world) runJob(job *batchv1.Job, devices map[string]kubesim.Device) kube
 		return kubesim.Outcome{Failed: true, Message: w.refuse(t)}
 	}
 	switch device := devices[t.Device]; {
+	case t.Prepare && w.isNew:
+		return kubesim.Outcome{Message: createdRepository}
 	case t.Save != nil:
 		b := Backup{ID: fmt.Sprintf("%08d", len(w.stored)), Record: t.Save.Record}
 		b.SizeBytes = 1 << 30

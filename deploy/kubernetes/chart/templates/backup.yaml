@@ -14,10 +14,11 @@ metadata:
 spec:
   schedule: {{ quote $backup.schedule }}
   timeZone: {{ quote $backup.timeZone }}
-  concurrencyPolicy: Forbid
+  # Runs take turns by a Lease. With Forbid, one whose node has died would keep all later ones from starting.
+  concurrencyPolicy: Allow
   jobTemplate:
     spec:
-      # A run that was evicted or killed is repeated. One that has failed has told its claims why.
+      # A run that was evicted or killed is repeated. One that has failed waits for the next.
       backoffLimit: 2
       podFailurePolicy:
         rules:
@@ -49,6 +50,7 @@ spec:
                 - {{ print "--selector=" $backup.selector | quote }}
                 - --secret={{ $backup.secret }}
                 - --parallel={{ $backup.parallel }}
+                - --timeout={{ $backup.timeout }}
                 - --verify={{ $backup.verify }}
                 {{- range $period, $count := $backup.keep }}
                 - --keep-{{ $period }}={{ $count }}

@@ -51,5 +51,10 @@ func (r *Repository) explain(command, stderr string, exit error) error {
 			return fmt.Errorf("%w (restic %s: %.400s)", cause.err, command, r.redact(lines[i]))
 		}
 	}
-	return fmt.Errorf("restic %s: %w: %.800s", command, exit, r.redact(strings.Join(lines[max(len(lines)-3, 0):], "; ")))
+	return fmt.Errorf("restic has failed (restic %s: %w: %.800s)", command, exit, r.redact(strings.Join(lines[max(len(lines)-3, 0):], "; ")))
 }
+
+var quote = regexp.MustCompile(` \(restic \w+: .*`)
+
+// WithoutQuotes makes an error's text fit for a claim's owner. restic's words may name the repository, and others' claims.
+func WithoutQuotes(text string) string { return quote.ReplaceAllString(text, "") }

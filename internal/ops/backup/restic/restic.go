@@ -121,7 +121,16 @@ func (r *Repository) Prepare(ctx context.Context) (created bool, err error) {
 
 // Read hands a snapshot's file to consume. The stream ends in an error unless restic has proved all of it. Reading takes
 // no lock, so it works on a repository that is full, read-only or locked by a cluster that is gone.
+// A prune may so move the data away meanwhile. Therefore consume is called a second time before damage is believed.
 func (r *Repository) Read(ctx context.Context, snapshot Snapshot, consume func(io.Reader) error) error {
+	err := r.read(ctx, snapshot, consume)
+	if errors.Is(err, ErrDamaged) {
+		err = r.read(ctx, snapshot, consume)
+	}
+	return err
+}
+
+func (r *Repository) read(ctx context.Context, snapshot Snapshot, consume func(io.Reader) error) error {
 	if len(snapshot.Paths) != 1 {
 		return fmt.Errorf("restic's snapshot %.8s holds %d paths: want one", snapshot.ID, len(snapshot.Paths))
 	}

@@ -91,6 +91,13 @@ func TestAStreamComesBackUntilItIsDamaged(t *testing.T) {
 	assert.Equal(t, errDisk, r.Read(t.Context(), snapshot, func(io.Reader) error { return errDisk }))
 
 	pack := restictest.LargestPack(t, dir)
+	intact, err := os.ReadFile(pack)
+	require.NoError(t, err)
+	restictest.Damage(t, pack)
+	require.NoError(t, r.Read(t.Context(), snapshot, func(stream io.Reader) error {
+		_, err := io.Copy(io.Discard, stream)
+		return errors.Join(err, os.WriteFile(pack, intact, 0o600))
+	}), "a failure that does not repeat is no damage")
 	restictest.Damage(t, pack)
 	_, err = readAll(t, r, snapshot)
 	require.ErrorIs(t, err, ErrDamaged)

@@ -55,7 +55,8 @@ func FromSecret(dir string) (*Repository, error) {
 	return r, nil
 }
 
-// checkVariables quotes no value, since the repository's address may hold a password.
+// checkVariables quotes no value, since the repository's address may hold a password. Without a cloud's
+// credentials, restic would ask its metadata service for the node's own.
 func (r *Repository) checkVariables() error {
 	for _, key := range []string{keyRepository, keyPassword} {
 		if r.variables[key] == "" {
@@ -67,8 +68,9 @@ func (r *Repository) checkVariables() error {
 		return fmt.Errorf("%s must start with one of %s and a colon, as in s3:https://HOST/BUCKET: a directory would vanish with the Job",
 			keyRepository, strings.Join(remoteKinds, ", "))
 	case kind == "s3" && (r.variables["AWS_ACCESS_KEY_ID"] == "" || r.variables["AWS_SECRET_ACCESS_KEY"] == ""):
-		// Without them restic would ask the cloud's metadata service for the node's own credentials.
 		return errors.New("an S3 repository needs the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+	case kind == "gs" && r.variables["GOOGLE_APPLICATION_CREDENTIALS"] == "" && r.variables["GOOGLE_ACCESS_TOKEN"] == "":
+		return errors.New("a gs repository needs the key GOOGLE_APPLICATION_CREDENTIALS or GOOGLE_ACCESS_TOKEN")
 	case kind == "rest":
 		address, err := r.address()
 		// With a bare / or # in it, the password would pass for a part of the path.

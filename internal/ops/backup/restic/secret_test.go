@@ -30,7 +30,7 @@ func TestSecretsReachOnlyTheEnvironment(t *testing.T) {
 	assert.Subset(t, p.Env, []string{"RESTIC_REPOSITORY=s3:https://s3.example.com/bucket", "RESTIC_PASSWORD=hunter2", "AWS_ACCESS_KEY_ID=hunter"})
 	assert.Equal(t, []string{"restic", "check", "--no-cache", "--cacert=" + r.caFile}, p.Args)
 	assert.EqualError(t, r.explain("check", "hunter23 at https://me:p%40ss@host/ and hunter2\n", errors.New("exit status 1")),
-		"restic check: exit status 1: *** at https://***@host/ and ***")
+		"restic has failed (restic check: exit status 1: *** at https://***@host/ and ***)")
 }
 
 func TestABadSecretIsRefusedWithoutBeingQuoted(t *testing.T) {
@@ -40,6 +40,7 @@ func TestABadSecretIsRefusedWithoutBeingQuoted(t *testing.T) {
 		"s3:https://example.com/hunter2":      "needs the keys AWS_ACCESS_KEY_ID",
 		"rest:https://me:hunter2%@host/":      "percent-encode",
 		"rest:https://me:123/hunter2@host/":   "percent-encode",
+		"gs:hunter2:/":                        "needs the key GOOGLE_APPLICATION_CREDENTIALS",
 		"rest:example.com/hunter2":            "is not rest:https://",
 		"rest:https://example.com\nhunter2\n": "must hold one line",
 	} {
