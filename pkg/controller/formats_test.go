@@ -127,7 +127,8 @@ func TestCreateBegunByTheFirstReleaseIsFinished(t *testing.T) {
 
 func TestAVolumeThatIsToBeFilledIsNeverFormatted(t *testing.T) {
 	r, _ := oneArray(t)
-	filled := values{"forClaim": "shop/data", "formatBlankCopies": "true", "csi.storage.k8s.io/pvc/name": "temporary"}
+	filled := values{"forClaim": "shop/data", "formatBlankCopies": "true", "onlyClaim": "lunar/new",
+		"csi.storage.k8s.io/pvc/namespace": "lunar", "csi.storage.k8s.io/pvc/name": "new"}
 	encrypted := values{"forClaim": "shop/data", "encryption": "luks2"}
 	for name, test := range map[string]struct {
 		options []option

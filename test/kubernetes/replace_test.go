@@ -98,6 +98,9 @@ func (e *environment) testRevertMoveRepair(t *testing.T) {
 	s.apply(rescue)
 	s.awaitWarning(rescue.Name, "csi-driver repair")
 	s.kubectl("delete", "pod", rescue.Name)
+	// The hold's first trial, a claim, now meets another refusal.
+	require.NoError(t, e.cluster.Apply(t.Context(), `{apiVersion: v1, kind: LimitRange, metadata: {name: large},
+  spec: {limits: [{type: PersistentVolumeClaim, min: {storage: 1Gi}}]}}`, "--namespace", s.namespace))
 	assert.Contains(t, o.refused("repair", claim), "its filesystem is damaged, and nothing was changed")
 	assert.Contains(t, o.runKilled(func(string) {}, "repair", claim, "--apply"), "lost+found. Move them back")
 	assert.Len(t, regexp.MustCompile("before-repair-").FindAllString(s.kubectl("get", "volumesnapshots", "--output=name"), -1), 1)
@@ -160,7 +163,10 @@ func (e *environment) testMoveRawBlock(t *testing.T) {
 	s := e.newScene(t)
 	o, claim := s.newOperator(), s.namespace+"/disk"
 	disk := s.newSizedClaim("disk", "lunar", "64Mi")
-	disk.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
+	disk.Spec.VolumeMode, disk.Spec.VolumeAttributesClassName = new(corev1.PersistentVolumeBlock), &s.namespace
+	require.NoError(t, e.cluster.Apply(t.Context(), `{apiVersion: storage.k8s.io/v1, kind: VolumeAttributesClass, metadata: {name: `+s.namespace+`},
+  driverName: iscsi.lunar.csi, parameters: {description: raw}}`))
+	t.Cleanup(func() { s.cleanUp("delete", "volumeattributesclass", s.namespace, "--wait=false") })
 	pod := s.newPod("user")
 	pod.Spec.Volumes = []corev1.Volume{claimVolume("disk", "disk")}
 	pod.Spec.Containers[0].VolumeDevices = []corev1.VolumeDevice{{Name: "disk", DevicePath: "/dev/xvda"}}
@@ -182,6 +188,7 @@ func (e *environment) testMoveRawBlock(t *testing.T) {
 
 	assert.Contains(t, o.run(move...), "wrote 1Mi of data, and verified all 64Mi")
 	assert.Equal(t, sum, inPod(lastMiB))
+	s.awaitField(s.volumeOf("disk"), ".spec.volumeAttributesClassName", s.namespace)
 	o.run("revert", claim, "--to-volume", strings.TrimPrefix(first, "pv/"), "--apply")
 	assert.Equal(t, first, s.volumeOf("disk"))
 	assert.Equal(t, "lunar Delete", s.volumeField("disk", ".spec.storageClassName} {.spec.persistentVolumeReclaimPolicy"))

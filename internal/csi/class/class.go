@@ -15,9 +15,13 @@ import (
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
-// KeyForClaim marks a volume that an operator's command makes and fills. Its value is the claim that is to get the
-// volume, as NAMESPACE/NAME.
-const KeyForClaim = "forClaim"
+// The parameters of the temporary classes that an operator's commands make. Each names a claim, as NAMESPACE/NAME.
+const (
+	// KeyForClaim marks a volume that the command fills, with the claim that is to get it.
+	KeyForClaim = "forClaim"
+	// KeyOnlyClaim keeps every other claim from using the class, and so from its Secrets.
+	KeyOnlyClaim = "onlyClaim"
+)
 
 const (
 	keyArray             = "array"
@@ -30,7 +34,7 @@ const (
 
 var (
 	nodeKeys   = []string{csiargs.KeyMkfsOptions, csiargs.KeyMinPaths, csiargs.KeyEncryption}
-	commonKeys = append([]string{keyArray, keyDescription, keyFSType, keyFormatBlankCopies, KeyForClaim}, nodeKeys...)
+	commonKeys = append([]string{keyArray, keyDescription, keyFSType, keyFormatBlankCopies, KeyForClaim, KeyOnlyClaim}, nodeKeys...)
 )
 
 // Class is what a StorageClass and a VolumeAttributesClass together ask of a new volume.
@@ -79,6 +83,10 @@ func Parse(f *fleet.Fleet, parameters, mutable map[string]string) (Class, error)
 }
 
 func (c *Class) parseForClaim() error {
+	// A question about capacity comes from no claim.
+	if only := strings.TrimSpace(c.values[KeyOnlyClaim]); only != "" && c.ClaimName != "" && only != c.ClaimNamespace+"/"+c.ClaimName {
+		return fmt.Errorf("the class is only for claim %.320q: use another", only)
+	}
 	text := strings.TrimSpace(c.values[KeyForClaim])
 	if text == "" {
 		return nil

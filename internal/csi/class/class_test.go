@@ -45,6 +45,7 @@ func TestParseRefuses(t *testing.T) {
 		"plain: it cannot modify volumes":      {values{"array": "plain"}, values{"description": ""}},
 		`formatBlankCopies is "yes"`:           {parameters: values{"formatBlankCopies": "yes"}},
 		`forClaim is "data"`:                   {parameters: values{"forClaim": "data"}},
+		`only for claim "lunar/new"`:           {parameters: values{"onlyClaim": "lunar/new", keyClaimNamespace: "shop", keyClaimName: "new"}},
 		`minPaths is "0"`:                      {parameters: values{"minPaths": "0"}},
 		"the most is 4096":                     {parameters: values{"description": strings.Repeat("x", 4096)}},
 	} {

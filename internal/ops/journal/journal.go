@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,8 +25,9 @@ const (
 	// Label is on every journal, with the name of its command.
 	Label = ids.DriverName + "/journal"
 
-	version = 1
-	dataKey = "journal.json"
+	version  = 1
+	idLength = 10
+	dataKey  = "journal.json"
 )
 
 // ErrTakenOver means that another run has written the journal since this one read it.
@@ -66,7 +68,7 @@ func Open[Record any](ctx context.Context, configMaps coreclient.ConfigMapInterf
 	var err error
 	j.stored, err = configMaps.Get(ctx, nameFor(claim), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		id := command + "-" + strings.ToLower(rand.Text()[:10])
+		id := command + "-" + strings.ToLower(rand.Text()[:idLength])
 		j.Entry = Entry[Record]{Version: version, Claim: claim.String(), Command: command, Goal: goal, ID: id}
 		j.stored = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: nameFor(claim), Labels: map[string]string{Label: command}}}
 		return j, nil
@@ -139,11 +141,25 @@ func (j *Journal[Record]) Save(ctx context.Context) error {
 	return nil
 }
 
-func (j *Journal[Record]) forget(ctx context.Context) error {
+// Forget deletes the journal, and so lets other commands have the claim.
+func (j *Journal[Record]) Forget(ctx context.Context) error {
 	err := j.configMaps.Delete(ctx, j.stored.Name, *metav1.NewPreconditionDeleteOptions(string(j.stored.UID)))
 	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 		return fmt.Errorf("delete the journal: %w", err)
 	}
 	j.stored.UID = ""
 	return nil
+}
+
+// Orphans returns those of these IDs that a journal of this command once had, and none has now. A journal is older
+// than all that its ID names, so the IDs must have been listed before this call.
+func Orphans(ctx context.Context, configMaps coreclient.ConfigMapInterface, command string, found []string) ([]string, error) {
+	journals, err := configMaps.List(ctx, metav1.ListOptions{LabelSelector: Label + "=" + command})
+	if err != nil {
+		return nil, fmt.Errorf("list the journals: %w", err)
+	}
+	return slices.DeleteFunc(found, func(id string) bool {
+		random, ours := strings.CutPrefix(id, command+"-")
+		return !ours || len(random) != idLength || slices.ContainsFunc(journals.Items, func(c corev1.ConfigMap) bool { return strings.Contains(c.Data[dataKey], id) })
+	}), nil
 }

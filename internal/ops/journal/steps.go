@@ -49,7 +49,7 @@ func (j *Journal[Record]) Run(ctx context.Context, steps []Step, pace Pace) erro
 			return fmt.Errorf("%s: %w", s.Does, err)
 		}
 	}
-	return j.forget(ctx)
+	return j.Forget(ctx)
 }
 
 func (s Step) take(ctx context.Context, timeout time.Duration) error {
@@ -90,5 +90,5 @@ func (j *Journal[Record]) Advise(err error) error {
 	case j.Aborting:
 		return fmt.Errorf("%w\nThe %s is not wholly undone: run it with --abort", err, j.Command)
 	}
-	return fmt.Errorf("%w\nThe %s is unfinished, and no pod gets the claim until it ends: run it again, or with --abort", err, j.Command)
+	return fmt.Errorf("%w\nThe %s is unfinished, and may keep pods from the claim until it ends: run it again, or with --abort", err, j.Command)
 }

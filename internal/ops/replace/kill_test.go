@@ -82,9 +82,7 @@ func TestACopyIsMadeAgainIfTheHoldWasRemoved(t *testing.T) {
 	for _, step := range []string{"detach it", "delete the claim"} {
 		w := newWorld(t)
 		w.killAt(step, w.move)
-		bindings, err := w.Kube.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().List(t.Context(), metav1.ListOptions{})
-		require.NoError(t, err)
-		w.Delete(&bindings.Items[0])
+		w.removeHold()
 		w.Disks[w.first.Spec.CSI.VolumeHandle].Data = "tonight"
 
 		require.NoError(t, w.move(apply))
@@ -113,4 +111,10 @@ func TestOneCommandAtATime(t *testing.T) {
 	assert.ErrorContains(t, w.moveTo("one", apply), unfinished)
 	require.NoError(t, w.move(plan))
 	assert.Contains(t, w.out.String(), "is unfinished, at step detach")
+}
+
+func (w *world) removeHold() {
+	bindings, err := w.Kube.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().List(w.t.Context(), metav1.ListOptions{})
+	require.NoError(w.t, err)
+	w.Delete(&bindings.Items[0])
 }

@@ -17,6 +17,9 @@ import (
 // Move copies the claim's volume into a new one of a class. An encrypted volume keeps its Secret, unless another is given.
 func Move(ctx context.Context, w *workspace.Workspace, req Request, className string, luksSecret *corev1.SecretReference) error {
 	req.Command, req.Goal, req.Fill = "move", "--to-class "+className, copyVolume
+	if luksSecret != nil {
+		req.Goal += " --luks-secret " + luksSecret.Namespace + "/" + luksSecret.Name
+	}
 	req.Plan = func(ctx context.Context, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (Plan, error) {
 		if claim == nil {
 			return Plan{}, errNoClaim

@@ -63,7 +63,7 @@ func (o *operation) note(plan Plan, claim *corev1.PersistentVolumeClaim, old *co
 		return nil, errors.New("it has another volumeMode than the data that it is to get: use a new claim")
 	}
 	v.For, v.ClaimAnnotations = o.Request.Claim, maps.Clone(claim.Annotations)
-	v.AccessModes, v.AttributesClass = claim.Spec.AccessModes, claim.Spec.VolumeAttributesClassName
+	v.AccessModes = claim.Spec.AccessModes
 	v.SizeBytes = max(v.SizeBytes, claim.Spec.Resources.Requests.Storage().Value())
 	o.Volume = v
 	return v.Check()
@@ -96,7 +96,7 @@ func (o *operation) checkReady(ctx context.Context, claim *corev1.PersistentVolu
 		target.Name = o.journal.ID
 	}
 	next := swap.Rebound(o.record.Claim, target)
-	fit(next, target)
+	o.fit(next, target)
 	if claim != nil {
 		if err := (&swap.Users{Cluster: o.scratch.Kube}).CheckPods(ctx, claim); err != nil {
 			return err
@@ -109,7 +109,9 @@ func (o *operation) checkReady(ctx context.Context, claim *corev1.PersistentVolu
 }
 
 // fit makes a claim ask for what a volume is.
-func fit(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) {
+func (o *operation) fit(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) {
+	// The resizer applies this after the swap. Any earlier, it might protect a failed copy from deletion.
+	claim.Spec.VolumeAttributesClassName = o.record.Claim.Spec.VolumeAttributesClassName
 	class := swap.ClassOf(pv)
 	claim.Spec.StorageClassName = &class
 	if _, annotated := claim.Annotations[corev1.BetaStorageClassAnnotation]; annotated {

@@ -93,7 +93,7 @@ func run(ctx context.Context, w *workspace.Workspace, req Request) error {
 	switch {
 	case req.Abort && !j.Begun():
 		o.out.Line(report.Plain, "No %s of claim %s is unfinished.", req.Command, req.Claim)
-		return nil
+		return o.sweep(ctx)
 	case req.Abort:
 		return o.abort(ctx)
 	case !j.Begun():
@@ -165,23 +165,6 @@ func (o *operation) carryOut(ctx context.Context) error {
 	}
 	o.scratch.Progress("that has failed: the cause follows once it is undone")
 	return errors.Join(err, o.abort(ctx))
-}
-
-func (o *operation) abort(ctx context.Context) error {
-	if !o.journal.Aborting {
-		swapped, err := o.swapped(ctx)
-		if err != nil {
-			return err
-		}
-		if swapped {
-			return fmt.Errorf("it has its new volume already: finish %q with --apply, which then tells how to go back", o.title())
-		}
-	}
-	if err := o.journal.Abort(ctx, o.undoSteps(), o.scratch.Pace); err != nil {
-		return o.journal.Advise(err)
-	}
-	o.out.Line(report.Plain, "The %s is undone, and claim %s is as it was.", o.Command, o.Request.Claim)
-	return nil
 }
 
 func (o *operation) printResult() {

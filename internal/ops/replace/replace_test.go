@@ -6,11 +6,13 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -251,4 +253,56 @@ func TestGoldenJournal(t *testing.T) {
 	w.Update(&stored)
 	require.NoError(t, w.move(apply))
 	assert.Equal(t, moved, w.state())
+}
+
+func TestATargetThatIsDownKeepsNeitherPodsNorCommandsFromTheClaim(t *testing.T) {
+	w := newWorld(t)
+	w.space.Timeout = time.Millisecond
+	attachment := &storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: "csi-1"}}
+	w.RunJob = func(_ *batchv1.Job, devices map[string]kubesim.Device) kubesim.Outcome {
+		attachment.Spec.Source.PersistentVolumeName = &devices["/dev/lunar/target"].View.Name
+		require.NoError(t, w.Kube.Tracker().Add(attachment))
+		return kubesim.Outcome{Failed: true, Message: "input/output error"}
+	}
+	require.ErrorContains(t, w.move(apply), "move --abort removes them")
+	pod := kubesim.Pod("shop", "db-0", "data")
+	w.MustAdd(pod)
+	w.Delete(pod)
+	require.NoError(t, w.revert(apply))
+
+	w.Delete(attachment)
+	require.NoError(t, w.move(abort))
+	assert.Equal(t, reverted, w.state())
+}
+
+func TestASweepSparesARunThatIsUnfinished(t *testing.T) {
+	w := newWorld(t)
+	w.killAt("detach it", w.move)
+	before, other := w.Leftovers(), w.request(abort)
+	other.Claim.Name = "other"
+	require.NoError(t, Move(t.Context(), w.space, other, "", nil))
+	assert.ElementsMatch(t, before, w.Leftovers())
+}
+
+func TestAVolumeThatAPodMayHaveWrittenIsNeverDestroyed(t *testing.T) {
+	w := newWorld(t)
+	w.killAt("wait for the claim to bind", w.move)
+	w.removeHold()
+	claim, _, disk := w.bound()
+	disk.Data = "tonight"
+	w.Delete(claim)
+	require.NoError(t, w.move(abort))
+	assert.Equal(t, append(untouched[:1:1], "kept: two san2 Retain tonight"), w.state())
+}
+
+func TestAVolumeThatDoesNotOpenIsNotSwappedIn(t *testing.T) {
+	w := newWorld(t, encrypted)
+	require.NoError(t, w.revert(apply))
+	before := w.state()
+	w.RunJob = func(*batchv1.Job, map[string]kubesim.Device) kubesim.Outcome {
+		return kubesim.Outcome{Failed: true, Message: "no way in"}
+	}
+	assert.ErrorContains(t, w.goBack(apply), "no way in")
+	assert.ErrorContains(t, Revert(t.Context(), w.space, w.request(apply), "nightly", true), "no way in")
+	assert.Equal(t, before, w.state())
 }

@@ -42,9 +42,9 @@ func (o *operation) steps() []journal.Step {
 	add(isNew, journal.Step{Name: "provision", Does: "make the new volume", Take: o.provision, Long: true})
 	add(isFilled, journal.Step{Name: "fill", Does: "fill it, and verify it", Take: o.fill, Long: true})
 	add(isFilled, journal.Step{Name: "detach", Does: "detach it", Take: o.scratch.RemoveViews, Long: true})
-	if isFilled && o.hasOtherPassphrase() {
-		steps = append(steps, journal.Step{Name: "unlock", Does: "check that its Secret opens it", Take: o.tryPassphrase, Long: true},
-			journal.Step{Name: "lock", Does: "detach it again", Take: o.scratch.RemoveViews, Long: true})
+	if o.mayNotOpen() {
+		steps = append(steps, journal.Step{Name: "open", Does: "check that a node can open the volume", Take: o.tryToOpen, Long: true},
+			journal.Step{Name: "close", Does: "detach it again", Take: o.scratch.RemoveViews, Long: true})
 	}
 	steps = append(steps, journal.Step{Name: "adopt", Does: "set it aside for the claim", Take: func(ctx context.Context) error { return o.adopt(ctx, s) }})
 	for _, step := range s.Steps() {
@@ -52,14 +52,14 @@ func (o *operation) steps() []journal.Step {
 	}
 	return append(steps,
 		journal.Step{Name: stepFinish, Does: "set the reclaim policy", Take: o.finish},
-		journal.Step{Name: stepClean, Does: "remove the temporary objects", Take: o.scratch.Clean, Long: true},
-		journal.Step{Name: stepRelease, Does: "admit pods again", Take: o.hold().Release})
+		journal.Step{Name: stepRelease, Does: "admit pods again", Take: o.hold().Release},
+		journal.Step{Name: stepClean, Does: "remove the temporary objects", Take: o.scratch.Clean, Long: true})
 }
 
 // swapTo takes either volume as nil, if it does not exist yet.
 func (o *operation) swapTo(from, to *corev1.PersistentVolume) *swap.Swap {
 	s := &swap.Swap{Cluster: o.scratch.Kube, From: from, To: o.asBound(to), Claim: o.record.Claim}
-	s.Adapt = func(claim *corev1.PersistentVolumeClaim) { fit(claim, s.To) }
+	s.Adapt = func(claim *corev1.PersistentVolumeClaim) { o.fit(claim, s.To) }
 	s.Save = func(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 		if !o.journal.Aborting {
 			o.record.Claim = claim
@@ -133,13 +133,17 @@ func (o *operation) fill(ctx context.Context) error {
 	return o.Fill(ctx, o.scratch, target, o.Old)
 }
 
-// hasOtherPassphrase reports whether the new volume's Secret is not known to have opened its data before.
-func (o *operation) hasOtherPassphrase() bool {
+// mayNotOpen reports whether the volume might fail the claim's pods. A kept one's array may be gone. An encrypted one
+// has the passphrase of its time, unless it is a copy of the claim's own with the same Secret.
+func (o *operation) mayNotOpen() bool {
 	v := o.Volume
+	if v == nil {
+		return true
+	}
 	return v.Encryption == workspace.LUKS && (v.Beside == nil || !equality.Semantic.DeepEqual(v.LUKSSecret, v.Beside.Spec.CSI.NodeStageSecretRef))
 }
 
-func (o *operation) tryPassphrase(ctx context.Context) error {
+func (o *operation) tryToOpen(ctx context.Context) error {
 	device, err := o.scratch.View(ctx, "opened", o.New, workspace.ReadUnlocked)
 	if err != nil {
 		return err

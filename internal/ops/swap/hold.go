@@ -77,21 +77,40 @@ func (h Hold) Take(ctx context.Context) error {
 	}
 	var answer error
 	err := wait.UntilRemote(ctx, func() (bool, error) {
-		answer = h.probe(ctx)
+		if latest := h.probe(ctx); ctx.Err() == nil {
+			answer = latest
+		}
 		return h.refused(answer), nil
 	})
 	if err != nil {
-		return fmt.Errorf("%w: the API server does not enforce ValidatingAdmissionPolicy %s, and answers a trial with: %s: "+
-			"enable its admission plugin of that name", err, h.name(), fmt.Sprint(answer))
+		return fmt.Errorf("%w: ValidatingAdmissionPolicy %s is not seen to work, since a trial gets the answer: %s: "+
+			"check that the API server has its admission plugin of that name", err, h.name(), fmt.Sprint(answer))
 	}
 	return nil
 }
 
-// probe tries, without effect, to make the claim anew. A pod might be refused for other reasons first.
+// probe tries, without effect, to make the claim anew. If a LimitRange or the like refuses that before the hold can,
+// it tries a pod.
 func (h Hold) probe(ctx context.Context) error {
+	trial, api := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}, h.Cluster.CoreV1()
 	claim := Rebound(h.Claim, &corev1.PersistentVolume{})
-	_, err := h.Cluster.CoreV1().PersistentVolumeClaims(claim.Namespace).Create(ctx, claim, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-	return err
+	_, claimErr := api.PersistentVolumeClaims(claim.Namespace).Create(ctx, claim, trial)
+	if claimErr == nil || apierrors.IsAlreadyExists(claimErr) || h.refused(claimErr) {
+		return claimErr
+	}
+	source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name}}
+	_, podErr := api.Pods(claim.Namespace).Create(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "lunar-trial"}, Spec: corev1.PodSpec{
+		Volumes: []corev1.Volume{{Name: "claim", VolumeSource: source}},
+		// Every level of Pod Security admits this.
+		Containers: []corev1.Container{{Name: "trial", Image: "trial", SecurityContext: &corev1.SecurityContext{
+			RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		}}},
+	}}, trial)
+	if h.refused(podErr) {
+		return podErr
+	}
+	return claimErr
 }
 
 func (h Hold) refused(err error) bool {

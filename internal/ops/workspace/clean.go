@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -27,6 +26,11 @@ const (
 // RemoveViews ends the Jobs, and returns once no view has its volume attached.
 func (s *Scratch) RemoveViews(ctx context.Context) error {
 	return s.inTurn(ctx, s.removeJobs, s.removeViews)
+}
+
+// LetGo is RemoveViews for the views of one volume. It does not wait for the others, whose array may be down.
+func (s *Scratch) LetGo(ctx context.Context, pv *corev1.PersistentVolume) error {
+	return s.inTurn(ctx, s.removeJobs, func(ctx context.Context) (string, error) { return s.removeViewsOf(ctx, pv.Spec.CSI.VolumeHandle) })
 }
 
 // Clean removes everything, and destroys the volumes that were provisioned and still have their temporary class.
@@ -65,33 +69,43 @@ func (s *Scratch) removeJobs(ctx context.Context) (string, error) {
 	return "pod " + s.Namespace + "/" + pods.Items[0].Name + " to end", nil
 }
 
-// removeViews deletes a view only after its detach, for which the attacher needs it.
-func (s *Scratch) removeViews(ctx context.Context) (waitingFor string, _ error) {
-	api := s.Kube.CoreV1().PersistentVolumes()
-	views, err := api.List(ctx, s.own())
-	if err != nil || len(views.Items) == 0 {
+func (s *Scratch) removeViews(ctx context.Context) (string, error) { return s.removeViewsOf(ctx, "") }
+
+// viewsOf takes an empty ID for any volume.
+func (s *Scratch) viewsOf(ctx context.Context, volumeID string) ([]corev1.PersistentVolume, error) {
+	views, err := s.Kube.CoreV1().PersistentVolumes().List(ctx, s.own())
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(views.Items, func(pv corev1.PersistentVolume) bool { return volumeID != "" && pv.Spec.CSI.VolumeHandle != volumeID }), nil
+}
+
+// removeViewsOf deletes a view only after its detach, for which the attacher needs it.
+func (s *Scratch) removeViewsOf(ctx context.Context, volumeID string) (waitingFor string, _ error) {
+	views, err := s.viewsOf(ctx, volumeID)
+	if len(views) == 0 {
 		return "", err
 	}
 	users := &swap.Users{Cluster: s.Kube}
-	for _, view := range views.Items {
+	for _, view := range views {
 		if err := ignoreGone(s.Kube.CoreV1().PersistentVolumeClaims(s.Namespace).Delete(ctx, view.Name, metav1.DeleteOptions{})); err != nil {
 			return "", err
 		}
 		err := users.CheckDetached(ctx, &view)
 		if errors.Is(err, swap.ErrAttached) {
-			waitingFor = fmt.Sprintf("the view %s: %v", view.Name, err)
+			waitingFor = "the view " + view.Name + " to detach: kubectl get volumeattachments shows from where"
 			continue
 		}
 		if err == nil {
-			err = ignoreGone(api.Delete(ctx, view.Name, metav1.DeleteOptions{}))
+			err = ignoreGone(s.Kube.CoreV1().PersistentVolumes().Delete(ctx, view.Name, metav1.DeleteOptions{}))
 		}
 		if err != nil {
 			return "", err
 		}
 	}
-	views, err = api.List(ctx, s.own())
-	if err == nil && waitingFor == "" && len(views.Items) > 0 {
-		waitingFor = "the view " + views.Items[0].Name + " to go"
+	views, err = s.viewsOf(ctx, volumeID)
+	if waitingFor == "" && len(views) > 0 {
+		waitingFor = "the view " + views[0].Name + " to go"
 	}
 	return waitingFor, err
 }

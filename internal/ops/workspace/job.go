@@ -154,7 +154,7 @@ func (s *Scratch) lookAtJob(ctx context.Context, name string) (jobState, error) 
 
 func (s *Scratch) whyWaiting(ctx context.Context, object metav1.Object) (jobState, error) {
 	said, err := s.lastComplaint(ctx, object)
-	if said.code() == "InvalidArgument" || strings.Contains(string(said), "violates PodSecurity") {
+	if said.code() == "InvalidArgument" || said.code() == "NotFound" || strings.Contains(string(said), "violates PodSecurity") {
 		return jobState{}, fmt.Errorf("the Job cannot start: %s", said)
 	}
 	return jobState{text: said.explain("waiting for the Job to start")}, err

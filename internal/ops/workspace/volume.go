@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/lunar-csi/lunar/internal/csi/class"
 	"github.com/lunar-csi/lunar/internal/csi/csiargs"
 )
 
@@ -27,16 +28,15 @@ type Volume struct {
 	ClaimAnnotations map[string]string    `json:"claimAnnotations,omitempty"`
 	SizeBytes        int64                `json:"sizeBytes"`
 	// AccessModes default to ReadWriteOnce.
-	AccessModes     []corev1.PersistentVolumeAccessMode `json:"accessModes,omitempty"`
-	AttributesClass *string                             `json:"attributesClass,omitempty"`
+	AccessModes []corev1.PersistentVolumeAccessMode `json:"accessModes,omitempty"`
 	// Snapshot is what the array fills it from. Without one it is empty.
 	Snapshot *Snapshot `json:"snapshot,omitempty"`
 	// Beside is a volume that some node must reach along with this one.
 	Beside *corev1.PersistentVolume `json:"beside,omitempty"`
 }
 
-func claimSpec(class string, block bool, sizeBytes int64, modes []corev1.PersistentVolumeAccessMode) corev1.PersistentVolumeClaimSpec {
-	spec := corev1.PersistentVolumeClaimSpec{StorageClassName: &class, AccessModes: modes, VolumeMode: new(corev1.PersistentVolumeFilesystem)}
+func claimSpec(className string, block bool, sizeBytes int64, modes []corev1.PersistentVolumeAccessMode) corev1.PersistentVolumeClaimSpec {
+	spec := corev1.PersistentVolumeClaimSpec{StorageClassName: &className, AccessModes: modes, VolumeMode: new(corev1.PersistentVolumeFilesystem)}
 	spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(sizeBytes, resource.BinarySI)}
 	if block {
 		spec.VolumeMode = new(corev1.PersistentVolumeBlock)
@@ -54,11 +54,12 @@ func (s *Scratch) Provision(ctx context.Context, name string, v Volume) (*corev1
 	if err != nil {
 		return nil, err
 	}
-	if err := ensure(ctx, s.Kube.StorageV1().StorageClasses(), v.temporaryClass(s.meta(name), topologies)); err != nil {
+	temporary := v.temporaryClass(s.meta(name), topologies)
+	temporary.Parameters[class.KeyOnlyClaim] = s.Namespace + "/" + s.nameOf(name)
+	if err := ensure(ctx, s.Kube.StorageV1().StorageClasses(), temporary); err != nil {
 		return nil, fmt.Errorf("create a temporary StorageClass: %w", err)
 	}
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: s.meta(name), Spec: claimSpec(s.nameOf(name), v.Block, v.SizeBytes, v.AccessModes)}
-	claim.Spec.VolumeAttributesClassName = v.AttributesClass
 	if v.Snapshot != nil {
 		claim.Spec.DataSource, err = s.borrowSnapshot(ctx, name, *v.Snapshot, v.Block)
 		if err != nil {

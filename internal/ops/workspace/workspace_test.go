@@ -116,7 +116,7 @@ func TestAViewStaysUntilItIsDetached(t *testing.T) {
 	attachment := &storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: "csi-1"}}
 	attachment.Spec.NodeName, attachment.Spec.Source.PersistentVolumeName = "node1", new("test-source")
 	c.MustAdd(attachment)
-	require.ErrorContains(t, s.Clean(t.Context()), "still attached to node node1")
+	require.ErrorContains(t, s.Clean(t.Context()), "test-source to detach")
 	assert.NotNil(t, c.Volume("test-source"))
 
 	c.Delete(attachment)
