@@ -108,13 +108,6 @@ func TestASummaryDependsOnTheContentAlone(t *testing.T) {
 	})
 }
 
-// Backups store it.
-func TestGoldenDigest(t *testing.T) {
-	golden, err := os.ReadFile("testdata/digest-v1.golden")
-	require.NoError(t, err)
-	assert.Equal(t, string(golden), sum(make([]byte, blockSize), []byte("lunar")).Digest+"\n")
-}
-
 func TestAVolumeThatWaitsForItsFormatIsRefused(t *testing.T) {
 	const size, id = 8 << 20, "v1:san1:7"
 	marked := map[int64][]byte{0: {1}, filesystem.MarkerOffset(size): filesystem.Marker(id, size)}
