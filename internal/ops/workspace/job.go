@@ -141,6 +141,8 @@ func (s *Scratch) lookAtJob(ctx context.Context, name string) (jobState, error) 
 		return jobState{}, errors.New(cmp.Or(strings.TrimSpace(ended.Message), strings.TrimSpace("the Job failed: "+failure.Message+" "+ended.Reason)))
 	case complete != nil && pod == nil:
 		return jobState{}, errors.New("the Job's pod was deleted with its result: try again")
+	case container.Running != nil && isCutOff(pod):
+		return jobState{text: "waiting for the Job's pod, which is being deleted or is on a node that does not answer: " + pod.Spec.NodeName}, nil
 	case container.Running != nil || container.Terminated != nil:
 		line, logErr := s.podLog(ctx, pod, new(int64(1)))
 		return jobState{running: true, unread: logErr != nil, text: strings.TrimSpace(line)}, nil
@@ -158,6 +160,13 @@ func (s *Scratch) whyWaiting(ctx context.Context, object metav1.Object) (jobStat
 		return jobState{}, fmt.Errorf("the Job cannot start: %s", said)
 	}
 	return jobState{text: said.explain("waiting for the Job to start")}, err
+}
+
+// isCutOff tells a pod whose container may only seem to run, since no kubelet is left to say otherwise.
+func isCutOff(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp != nil || slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionFalse
+	})
 }
 
 func conditionOf(job *batchv1.Job, kind batchv1.JobConditionType) *batchv1.JobCondition {

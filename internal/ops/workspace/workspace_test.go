@@ -86,6 +86,11 @@ func TestAJobThatPrintsNothingIsGivenUp(t *testing.T) {
 	c.Update(pod)
 	_, err = s.RunJob(t.Context(), workspace.Job{Name: "hung"})
 	assert.ErrorContains(t, err, "has got no further")
+
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse}}
+	c.Update(pod)
+	_, err = s.RunJob(t.Context(), workspace.Job{Name: "hung", Quiet: true})
+	assert.ErrorContains(t, err, "a node that does not answer")
 }
 
 func TestASnapshotIsReadAsCiphertextAndOutlivesItsView(t *testing.T) {
