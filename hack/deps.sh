@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the packages whose programs are missing, for each purpose given: unit, lint, lab, image, packages, ssh.
+# Installs the packages whose programs are missing, for each purpose given: unit, lint, lab, image, backups, packages, ssh.
 # shellcheck source=hack/lib.sh
 source "$(dirname "$0")/lib.sh"
 PATH=$PATH:/usr/sbin:/sbin
@@ -12,9 +12,10 @@ for purpose; do
 	lint) wanted+=(shellcheck:shellcheck gcc:build-essential) ;;
 	lab) wanted+=(qemu-system-x86_64:qemu-system-x86 qemu-img:qemu-utils mmdebstrap:mmdebstrap ip:iproute2) ;;
 	image) wanted+=(buildah:buildah mmdebstrap:mmdebstrap) ;;
+	backups) wanted+=(rclone:rclone) ;;
 	packages) wanted+=(dpkg:dpkg rpm:rpm) ;;
 	ssh) wanted+=(ssh:openssh-client) ;;
-	*) die "usage: $0 unit|lint|lab|image|packages|ssh..." ;;
+	*) die "usage: $0 unit|lint|lab|image|backups|packages|ssh..." ;;
 	esac
 done
 
