@@ -102,16 +102,12 @@ func standIns(busybox, programs string) (common []recipe, populator recipe) {
 }
 
 // OfferSystemctl lets `systemctl` stop and start a node's kubelet, as the suite's disruptive cases do over ssh.
-// It changes nothing where the kubelet is a unit of that name. Call undo afterwards.
+// Even under systemd the lab's kubelet is no unit of that name. Call undo afterwards.
 func OfferSystemctl(ctx context.Context, node *lab.VM) (undo func(context.Context) error, err error) {
 	const path = "/usr/local/bin/systemctl"
 	undo = func(ctx context.Context) error {
 		_, err := node.Run(ctx, "rm", "-f", path)
 		return err
-	}
-	isUnit, err := node.Script(ctx, `if /usr/bin/systemctl cat kubelet &>/dev/null; then echo yes; fi`)
-	if err != nil || isUnit != "" {
-		return undo, err
 	}
 	return undo, node.WriteFile(ctx, path, systemctlScript, 0o755)
 }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Stands in for systemctl where the kubelet is one of the lab's daemons.
+# Takes systemctl's commands for the kubelet to lab-daemon.
 case $* in
 "start kubelet" | "stop kubelet") exec lab-daemon "$1" kubelet ;;
 "show kubelet --property ActiveState --value")
