@@ -1,6 +1,7 @@
 package chart
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -18,7 +19,7 @@ func TestScheduledBackupsHaveAnAccountOfTheirOwn(t *testing.T) {
 	for _, role := range []string{"ClusterRole/lunar-controller", "Role/lunar-controller"} {
 		assert.Equal(t, off[role], on[role])
 	}
-	rules := append(object[rbacv1.ClusterRole](t, on, "ClusterRole/lunar-backup").Rules, object[rbacv1.Role](t, on, "Role/lunar-backup").Rules...)
+	rules := slices.Concat(object[rbacv1.ClusterRole](t, on, "ClusterRole/lunar-backup").Rules, object[rbacv1.Role](t, on, "Role/lunar-backup").Rules)
 	for _, rule := range rules {
 		assert.NotContains(t, rule.Resources, "secrets")
 	}

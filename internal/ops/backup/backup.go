@@ -171,8 +171,11 @@ func (r *run) onRepository(ctx context.Context, t task) (string, error) {
 // expire leaves the backups of a claim alone unless it has a new one. It runs even if none has, since that frees what
 // failed backups have uploaded.
 func (r *run) expire(ctx context.Context, units []unit, failures []error, began time.Time) error {
-	if r.Keep == (restic.Policy{}) || len(units) == 0 || ctx.Err() != nil {
+	if r.Keep == (restic.Policy{}) || len(units) == 0 {
 		return nil
+	}
+	if err := ctx.Err(); err != nil {
+		return err
 	}
 	t := expireTask{Policy: r.Keep, Before: began}
 	var saved []unit

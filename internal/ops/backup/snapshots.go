@@ -73,7 +73,7 @@ func takeSnapshots(ctx context.Context, w *workspace.Workspace, u unit) ([]works
 	}
 
 	group := &groupSnapshot{ObjectMeta: metav1.ObjectMeta{Namespace: u.namespace, Name: name, Labels: labels}}
-	group.APIVersion, group.Kind = groups.GroupVersion.String(), groups.kind
+	group.APIVersion, group.Kind = groups.String(), groups.kind
 	group.Spec.Class, group.Spec.Source.Selector.MatchLabels = class, map[string]string{GroupLabel: u.group}
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(group)
 	if err != nil {

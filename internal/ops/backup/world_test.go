@@ -69,7 +69,7 @@ func inWorld(t *testing.T, test func(*world)) {
 		})
 		for _, api := range []snapshotAPI{singles, groups} {
 			w.MustAdd(&unstructured.Unstructured{Object: map[string]any{
-				"apiVersion": api.GroupVersion.String(), "kind": api.kind + "Class", "metadata": map[string]any{"name": "deleting"},
+				"apiVersion": api.String(), "kind": api.kind + "Class", "metadata": map[string]any{"name": "deleting"},
 				"driver": ids.DriverName, "deletionPolicy": "Delete",
 			}})
 		}
