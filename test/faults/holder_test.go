@@ -19,7 +19,7 @@ func TestAHolderInAnotherMountNamespaceIsNamed(t *testing.T) {
 	node := suite.Node1
 	v := mounted(t, node, rig.Claim{})
 	pid := rig.Sh(t, node.VM, `unshare --mount --propagation private sleep 600 </dev/null >/dev/null 2>&1 & echo $!`)
-	release := sync.OnceFunc(func() { _, _ = node.VM.Script(context.Background(), `kill "$1"`, pid) })
+	release := sync.OnceFunc(func() { _, _ = node.Script(context.Background(), `kill "$1"`, pid) })
 	defer release()
 	awaitOutput(t, node.VM, "sleep", "cat /proc/"+pid+"/comm")
 
