@@ -88,6 +88,9 @@ func (t *ISCSI) prepare(ctx context.Context, v Volume) error {
 	case device != "" && t.isSevered(v.WWID):
 		return ErrRevoked
 	}
+	if err := liftCutOff(v); err != nil {
+		return err
+	}
 	t.setSevered(v.WWID, false)
 	if device == "" && v.Multipath {
 		return multipath.Register(ctx, v.WWID)

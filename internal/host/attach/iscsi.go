@@ -134,5 +134,5 @@ func (t *ISCSI) setSevered(wwid string, severed bool) {
 func (t *ISCSI) isSevered(wwid string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.severed[wwid]
+	return t.severed[wwid] || cutOffAs(wwid) != ""
 }

@@ -65,6 +65,10 @@ func (t *ISCSI) openPath(ctx context.Context, v Volume, portal string, chap arra
 
 // openDisk scans the volume's LUN alone, and proves what it finds.
 func (t *ISCSI) openDisk(ctx context.Context, v Volume, session iscsi.Session) (blockdev.Device, error) {
+	// The login may have begun before the cut-off, and multipathd would take up a new disk at once.
+	if cutOffAs(v.WWID) != "" {
+		return "", ErrRevoked
+	}
 	disk := session.Disk(v.LUN)
 	if disk.Offline() {
 		if err := t.remove(ctx, disk, believedWWID(disk)); err != nil {

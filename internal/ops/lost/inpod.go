@@ -152,7 +152,7 @@ func CutOff(ctx context.Context, req CutOffRequest) (struct{}, error) {
 		if v.WWID == "" {
 			return nil
 		}
-		if err := transport.Sever(ctx, v); err != nil {
+		if err := transport.CutOff(ctx, v); err != nil {
 			return fmt.Errorf("volume %s: %w", v.ID, err)
 		}
 		return nil
