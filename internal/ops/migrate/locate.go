@@ -29,7 +29,12 @@ func (r *run) typeOf(a *fleet.Array) string { return r.Config.Config().Entry(a.N
 
 // arraysFor returns the arrays that may hold a driver's volumes.
 func (r *run) arraysFor(s *source.Source) ([]*fleet.Array, error) {
-	arrays := slices.DeleteFunc(slices.Clone(r.Config.Fleet().Arrays()), func(a *fleet.Array) bool {
+	if r.Array != nil {
+		if loss, lost := r.Config.Fleet().Loss(r.Array.Name); lost {
+			return nil, fmt.Errorf("%w: correct --array, or leave it out", loss.Err())
+		}
+	}
+	arrays := slices.DeleteFunc(r.Config.Fleet().InService(), func(a *fleet.Array) bool {
 		return !s.Fits(r.typeOf(a)) || r.Array != nil && a.Name != r.Array.Name
 	})
 	switch {

@@ -69,6 +69,9 @@ func Run(ctx context.Context, o Options) (Report, error) {
 		return Report{}, err
 	}
 	defer r.journal.close()
+	if err := o.Config.Fleet().ReadLosses(ctx); err != nil {
+		return Report{}, fmt.Errorf("read which arrays were declared lost: %w", err)
+	}
 	if o.Cluster != nil {
 		r.inventory, err = readInventory(ctx, o.Cluster)
 		if err != nil {

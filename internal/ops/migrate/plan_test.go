@@ -1,10 +1,12 @@
 package migrate
 
 import (
+	"context"
 	"net/http"
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -13,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/lunar-csi/lunar/internal/fleet"
 	"github.com/lunar-csi/lunar/pkg/array"
 	"github.com/lunar-csi/lunar/test/agenttest"
 )
@@ -201,4 +204,21 @@ func TestNoVolumeMovesWhileATwinCannotBeRuledOut(t *testing.T) {
 	report := w.run(apply, func(o *Options) { o.Only = []string{"sql-7c1e"} })
 	assert.Contains(t, report.Items[0].Reason, "whether PersistentVolume other is the same volume")
 	assert.Empty(t, w.writes())
+}
+
+type notesOfLoss struct{ fleet.SerialMemory }
+
+func (*notesOfLoss) Losses(context.Context) ([]fleet.Loss, error) {
+	return []fleet.Loss{{Array: "nimble", Declared: time.Now()}}, nil
+}
+
+func TestALostArrayNeedNotAnswer(t *testing.T) {
+	w := newWorld(t, "nimble", "nimble2")
+	w.options.Config.Fleet().KeepSerialsIn(&notesOfLoss{})
+	w.load("testdata/dory.yaml")
+	w.arrays["nimble2"].add(doryName)
+	report := w.succeed()
+	assert.Equal(t, "nimble2", report.Items[0].Array)
+	assert.Equal(t, "nimble2", report.Items[1].NewClass.Parameters["array"])
+	assert.Contains(t, w.run(func(o *Options) { o.Array = o.Config.Fleet().Arrays()[0] }).Items[0].Reason, "declared lost")
 }
