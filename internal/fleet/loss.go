@@ -57,6 +57,9 @@ type LossStore interface {
 	NoteLosses(ctx context.Context, losses ...Loss) error
 	// NotePortals keeps an array's portals for the day that it can no longer be asked for them.
 	NotePortals(ctx context.Context, name string, portals []string) error
+	// Revocation returns what NoteRevocation has last stored for a lost array, or the zero value.
+	Revocation(ctx context.Context, name string) (Revocation, error)
+	NoteRevocation(ctx context.Context, name string, r Revocation) error
 }
 
 // losses caches the store's, so that no call depends on the store once that has been read. It only grows.
@@ -162,7 +165,7 @@ func (a *Array) checkNotLost() error {
 	for _, loss := range a.serials.losses.all() {
 		if loss.GrantsRemain() && loss.Serial == a.ProvenSerial() {
 			return array.Errorf(array.ErrUnavailable, "it is the array that was declared lost as %s, and is not used until its old grants "+
-				"are revoked: if that takes over a minute, see the controller's log", loss.Array)
+				"are revoked: if that takes over a minute, csi-driver declare-lost %[1]s says why", loss.Array)
 		}
 	}
 	return nil
@@ -187,12 +190,9 @@ func (f *Fleet) WaysBack(loss Loss) (ways []*Array) {
 // NoteRevoked records that the array of this serial has none of its old grants left. Only once the store has that
 // may it be used under a new name, or the next controller would revoke again.
 func (f *Fleet) NoteRevoked(ctx context.Context, serial string) error {
-	var changed []Loss
-	for _, loss := range f.Losses() {
-		if loss.GrantsRemain() && loss.Serial == serial {
-			loss.Revoked = time.Now()
-			changed = append(changed, loss)
-		}
+	changed := f.Unrevoked(serial)
+	for i := range changed {
+		changed[i].Revoked = time.Now()
 	}
 	return f.noteLosses(ctx, changed)
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -17,8 +19,13 @@ import (
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
-// returnPatience is how long a lost array is given to answer.
-const returnPatience = 10 * time.Second
+const (
+	// returnPatience is how long a lost array is given to answer.
+	returnPatience = 10 * time.Second
+	outcomeTimeout = 15 * time.Second
+)
+
+var errStillLost = errors.New("the lost array does not answer there")
 
 // Lost reports whether the ID of a volume or snapshot names an array that was declared lost.
 //
@@ -45,6 +52,14 @@ func lostFinding(loss fleet.Loss) array.Finding {
 	return array.Finding{Severity: array.DataLoss, Reason: "ArrayLost", Message: loss.Err().Error() + ": delete the claim, and restore it from a backup"}
 }
 
+// ReadLosses brings [Service.Lost] up to date.
+func (s *Service) ReadLosses(ctx context.Context) error {
+	if err := s.fleet().ReadLosses(ctx); err != nil {
+		return fmt.Errorf("read which arrays were declared lost: %w", err)
+	}
+	return nil
+}
+
 // RevokeOldGrants looks whether a lost array has returned, and then takes this cluster's volumes on it from all nodes.
 // It deletes nothing. The active controller runs it on a schedule.
 func (s *Service) RevokeOldGrants(ctx context.Context) error {
@@ -53,54 +68,117 @@ func (s *Service) RevokeOldGrants(ctx context.Context) error {
 	for _, loss := range f.Losses() {
 		ways = append(ways, f.WaysBack(loss)...)
 	}
-	back := wait.All(ways, func(a *fleet.Array) bool { return hasReturned(ctx, a) })
+	answers := wait.All(ways, func(a *fleet.Array) error { return askSerial(ctx, a) })
 	// The ways take turns: once one has finished, the array may get new grants, which another must not touch.
 	var failures []error
-	finished := map[string]bool{}
 	for i, a := range ways {
-		if !back[i] || finished[a.Serial] {
+		if errors.Is(answers[i], errStillLost) {
 			continue
 		}
-		if err := s.revokeAll(ctx, f.Cluster(), a); err != nil {
+		if err := s.revokeThrough(ctx, f, a, answers[i]); err != nil {
 			failures = append(failures, fmt.Errorf("array %s: %w", a.Name, err))
-			continue
 		}
-		finished[a.Serial] = true
-		if err := f.NoteRevoked(ctx, a.Serial); err != nil {
-			failures = append(failures, fmt.Errorf("note that array %s has no old grant left: %w", a.Name, err))
-			continue
-		}
-		klog.InfoS("A lost array has returned: its old grants are revoked, and its volumes are kept", "array", a.Name)
 	}
 	return errors.Join(failures...)
 }
 
-// hasReturned keeps out of the metrics, where a silent array would count as a failing one.
-func hasReturned(ctx context.Context, a *fleet.Array) bool {
+// askSerial keeps out of the metrics, where a silent array would count as a failing one.
+func askSerial(ctx context.Context, a *fleet.Array) error {
 	ctx, cancel := context.WithTimeout(ctx, returnPatience)
 	defer cancel()
-	serial, err := a.Backend.Serial(ctx)
-	return err == nil && serial == a.Serial
+	switch serial, err := a.Backend.Serial(ctx); {
+	case errors.Is(err, array.ErrDenied):
+		return fmt.Errorf("what answers at its address refuses to tell its serial: %w", err)
+	case err != nil, serial != a.Serial:
+		return errStillLost
+	}
+	return nil
 }
 
-func (s *Service) revokeAll(ctx context.Context, cluster string, a *fleet.Array) error {
+// revokeThrough makes one try, unless the array's answer is a refusal, and notes the outcome.
+func (s *Service) revokeThrough(ctx context.Context, f *fleet.Fleet, a *fleet.Array, refusal error) error {
+	// An earlier leader may have finished since the losses were last read, and made new grants.
+	if err := s.ReadLosses(ctx); err != nil || len(f.Unrevoked(a.Serial)) == 0 {
+		return err
+	}
+	progress, err := f.Revocation(ctx, a.Serial)
+	if err != nil {
+		return fmt.Errorf("read which revokes are unconfirmed: %w", err)
+	}
+	failure := refusal
+	if failure == nil {
+		failure = s.revokeAll(ctx, f, a, &progress)
+	}
+	progress.Failure = ""
+	if failure != nil {
+		progress.Failure = fmt.Sprintf("%.500s", failure.Error())
+	}
+	// A try that has run out of time is noted too.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), outcomeTimeout)
+	defer cancel()
+	if err := errors.Join(failure, f.NoteRevocation(ctx, a.Serial, progress)); err != nil {
+		return err
+	}
+	if err := f.NoteRevoked(ctx, a.Serial); err != nil {
+		return fmt.Errorf("note that it has no old grant left: %w", err)
+	}
+	klog.InfoS("A lost array has returned: its old grants are revoked, and its volumes are kept", "array", a.Name)
+	return nil
+}
+
+func (s *Service) revokeAll(ctx context.Context, f *fleet.Fleet, a *fleet.Array, progress *fleet.Revocation) error {
 	volumes, err := listing.All(ctx, a.Backend.List)
 	failures := []error{failed(a, "list", err)}
+	listed := map[string][]array.Grant{}
+	for _, grant := range progress.Unconfirmed {
+		listed[grant.Handle] = nil
+	}
 	for _, volume := range volumes {
-		if volume.Labels.Cluster == cluster {
-			failures = append(failures, s.revokeFromAll(ctx, object{kind: volumeKind, handle: volume.Handle, array: a, cluster: cluster}))
+		if volume.Labels.Cluster == f.Cluster() {
+			listed[volume.Handle] = volume.Grants
 		}
+	}
+	for _, handle := range slices.Sorted(maps.Keys(listed)) {
+		o := object{kind: volumeKind, handle: handle, array: a, cluster: f.Cluster()}
+		failures = append(failures, s.revokeFromAll(ctx, f, o, listed[handle], progress))
 	}
 	// The listing, empty or not, counts only if it came from the right array.
 	return errors.Join(append(failures, a.VerifyNow(ctx))...)
 }
 
-// revokeFromAll waits for a publish that began before the loss was known.
-func (s *Service) revokeFromAll(ctx context.Context, o object) error {
+// revokeFromAll notes each grant before it revokes it. A revoke that fails may have removed the grant and left its
+// session, and then only the note tells the next try, perhaps another leader's, whom to ask about.
+func (s *Service) revokeFromAll(ctx context.Context, f *fleet.Fleet, o object, listed []array.Grant, progress *fleet.Revocation) error {
+	// This waits for a publish that began before the loss was known.
 	unlock, err := s.awaitChange(ctx, o)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	return unpublish(ctx, o, "")
+	if err := o.array.VerifyNow(ctx); err != nil {
+		return o.failed("unpublish", err)
+	}
+	volume, err := read(ctx, o, array.Array.Get)
+	switch {
+	case err != nil && !isNotFound(err):
+		return err
+	// The volume has gone to another cluster, or the note of an earlier try's end has arrived late.
+	case err == nil && volume.Labels.Cluster != o.cluster, len(f.Unrevoked(o.array.Serial)) == 0:
+		progress.Settle(o.handle)
+		return nil
+	}
+	var grants []fleet.OldGrant
+	for _, grant := range slices.Concat(listed, volume.Grants) {
+		grants = append(grants, fleet.OldGrant{Handle: o.handle, Host: grant.Host})
+	}
+	if progress.Add(grants...) {
+		if err := f.NoteRevocation(ctx, o.array.Serial, *progress); err != nil {
+			return fmt.Errorf("note the grants of %s: %w", o, err)
+		}
+	}
+	if err := revoke(ctx, o, progress.Holders(o.handle)); err != nil {
+		return err
+	}
+	progress.Settle(o.handle)
+	return nil
 }

@@ -24,11 +24,15 @@ import (
 // lossNotes outlives the controller.
 type lossNotes struct {
 	fleet.SerialMemory
-	losses   map[string]fleet.Loss
-	readOnly bool
+	losses               map[string]fleet.Loss
+	revocation           fleet.Revocation
+	readOnly, unreadable bool
 }
 
 func (n *lossNotes) Losses(context.Context) ([]fleet.Loss, error) {
+	if n.unreadable {
+		return nil, errors.New("the API is down")
+	}
 	return slices.Collect(maps.Values(n.losses)), nil
 }
 
@@ -43,6 +47,18 @@ func (n *lossNotes) NoteLosses(_ context.Context, losses ...fleet.Loss) error {
 }
 
 func (*lossNotes) NotePortals(context.Context, string, []string) error { return nil }
+
+func (n *lossNotes) Revocation(context.Context, string) (fleet.Revocation, error) {
+	return fleet.Revocation{Unconfirmed: slices.Clone(n.revocation.Unconfirmed), Failure: n.revocation.Failure}, nil
+}
+
+func (n *lossNotes) NoteRevocation(_ context.Context, _ string, r fleet.Revocation) error {
+	if n.readOnly {
+		return errors.New("the API is down")
+	}
+	n.revocation = fleet.Revocation{Unconfirmed: slices.Clone(r.Unconfirmed), Failure: r.Failure}
+	return nil
+}
 
 // disaster has the arrays san, which holds a volume that node1 has, and spare.
 type disaster struct {
@@ -178,6 +194,7 @@ func TestANewNameWaitsUntilTheOldGrantsAreRevoked(t *testing.T) {
 
 	d.notes.readOnly = true
 	require.ErrorContains(t, d.RevokeOldGrants(t.Context()), "the API is down")
+	require.Equal(t, 1, grantsOn(t, d.mock), "no revoke begins without its note")
 	expect(t, d.tryPublish(renamed, node2), codes.Unavailable, "declared lost as san")
 	d.notes.readOnly = false
 	require.NoError(t, d.RevokeOldGrants(t.Context()))
@@ -189,4 +206,68 @@ func TestANewNameWaitsUntilTheOldGrantsAreRevoked(t *testing.T) {
 	require.NoError(t, d.tryUnpublish(d.volume, ""))
 	require.NoError(t, d.tryDelete(d.volume))
 	assert.Equal(t, []string{node2}, d.nodes(renamed), "nothing under the old name touches the new grant")
+}
+
+// lingering is an array that removes a grant, and then answers with outcome.
+type lingering struct {
+	array.Array
+	outcome func() error
+}
+
+func (l *lingering) Revoke(ctx context.Context, handle string, host array.Host) error {
+	return errors.Join(l.Array.Revoke(ctx, handle, host), l.outcome())
+}
+
+func TestARevokeCountsOnlyOnceItIsConfirmed(t *testing.T) {
+	d := newDisaster(t)
+	d.declare()
+	d.bringBack()
+	backend := &lingering{Array: d.mock, outcome: func() error {
+		assert.Len(t, d.notes.revocation.Unconfirmed, 1, "the controller may die here")
+		return array.Errorf(array.ErrUnavailable, "the session stays")
+	}}
+	for range 2 {
+		d.boot(fleet.Config{Name: "san", Backend: backend})
+		require.NoError(t, d.ReadLosses(t.Context()))
+		require.ErrorContains(t, d.RevokeOldGrants(t.Context()), "the session stays")
+		require.Zero(t, grantsOn(t, d.mock))
+		require.True(t, d.notes.losses["san"].GrantsRemain())
+		assert.Contains(t, d.notes.revocation.Failure, "the session stays")
+	}
+
+	backend.outcome = func() error { return nil }
+	require.NoError(t, d.RevokeOldGrants(t.Context()))
+	assert.False(t, d.notes.losses["san"].GrantsRemain())
+	assert.Empty(t, d.notes.revocation.Unconfirmed)
+	assert.Empty(t, d.notes.revocation.Failure)
+}
+
+func TestRefusedCredentialsAreNotTakenForSilence(t *testing.T) {
+	d := newDisaster(t)
+	d.declare()
+	failAll(d.mock, array.ErrDenied)
+	require.ErrorIs(t, d.RevokeOldGrants(t.Context()), array.ErrDenied)
+	assert.Contains(t, d.notes.revocation.Failure, "refuses to tell its serial")
+	assert.True(t, d.notes.losses["san"].GrantsRemain())
+}
+
+func TestANewLeaderDoesNotRevokeOnWhatItReadAsAStandby(t *testing.T) {
+	d := newDisaster(t)
+	d.declare()
+	d.bringBack()
+	standby := d.current.Load()
+
+	renamed := "v1:found:" + parsed(t, d.volume).Handle
+	d.boot(san(d.mock), fleet.Config{Name: "found", Backend: d.mock})
+	require.NoError(t, d.ReadLosses(t.Context()))
+	require.NoError(t, d.RevokeOldGrants(t.Context()))
+	require.NoError(t, d.tryPublish(renamed, node2))
+
+	d.current.Store(standby)
+	d.restart()
+	d.notes.unreadable = true
+	require.ErrorContains(t, d.RevokeOldGrants(t.Context()), "the API is down")
+	d.notes.unreadable = false
+	require.NoError(t, d.RevokeOldGrants(t.Context()))
+	assert.Equal(t, 1, grantsOn(t, d.mock))
 }

@@ -17,8 +17,9 @@ import (
 
 var _ fleet.LossStore = Serials{}
 
-// portalsKey cannot be an array's name, which has no dot.
-func portalsKey(name string) string { return name + ".portals" }
+// These keys cannot be an array's name, which has no dot.
+func portalsKey(name string) string    { return name + ".portals" }
+func revocationKey(name string) string { return name + ".revocation" }
 
 // Notes is what the ConfigMap holds at one moment.
 type Notes struct{ data map[string]string }
@@ -62,6 +63,15 @@ func (n Notes) Portals(name string) ([]string, error) {
 		return nil, nil
 	}
 	return serials.DecodePortals([]byte(text))
+}
+
+// Revocation returns the zero value unless one is under way.
+func (n Notes) Revocation(name string) (fleet.Revocation, error) {
+	text, noted := n.data[revocationKey(name)]
+	if !noted {
+		return fleet.Revocation{}, nil
+	}
+	return serials.DecodeRevocation([]byte(text))
 }
 
 func (n Notes) losses(wanted func(serials.Note) bool) (losses []fleet.Loss) {
@@ -120,6 +130,28 @@ func (s Serials) NotePortals(ctx context.Context, name string, portals []string)
 	return s.change(ctx, func(data map[string]string) error {
 		text, err := serials.EncodePortals(portals)
 		data[portalsKey(name)] = string(text)
+		return err
+	})
+}
+
+// Revocation implements fleet.LossStore.
+func (s Serials) Revocation(ctx context.Context, name string) (fleet.Revocation, error) {
+	notes, err := s.Read(ctx)
+	if err != nil {
+		return fleet.Revocation{}, err
+	}
+	return notes.Revocation(name)
+}
+
+// NoteRevocation implements fleet.LossStore.
+func (s Serials) NoteRevocation(ctx context.Context, name string, r fleet.Revocation) error {
+	return s.change(ctx, func(data map[string]string) error {
+		if len(r.Unconfirmed) == 0 && r.Failure == "" {
+			delete(data, revocationKey(name))
+			return nil
+		}
+		text, err := serials.EncodeRevocation(r)
+		data[revocationKey(name)] = string(text)
 		return err
 	})
 }

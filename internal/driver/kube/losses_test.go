@@ -136,3 +136,29 @@ func TestARetiredNameStaysSo(t *testing.T) {
 		})
 	})
 }
+
+func TestARevocationIsNotedUntilItEnds(t *testing.T) {
+	client, _ := fakeCore(t)
+	store := Serials{Client: client, Namespace: "lunar", Cluster: "prod"}
+	want := fleet.Revocation{Failure: "the session stays"}
+	want.Add(fleet.OldGrant{Handle: "7", Host: array.Host{Name: "node1", IQN: "iqn.2001-04.com.example:node1", InstanceID: "i-1"}})
+	require.NoError(t, store.NoteRevocation(t.Context(), "san1", want))
+	golden, err := os.ReadFile("testdata/revocation-v1.json")
+	require.NoError(t, err)
+	notes, err := store.Read(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, map[string]string{"san1.revocation": string(golden)}, notes.data)
+	found, err := store.Revocation(t.Context(), "san1")
+	require.NoError(t, err)
+	assert.Equal(t, want, found)
+
+	require.NoError(t, store.NoteRevocation(t.Context(), "san1", fleet.Revocation{}))
+	notes, err = store.Read(t.Context())
+	require.NoError(t, err)
+	assert.Empty(t, notes.data)
+
+	for text, says := range map[string]string{`{"version":2}`: "upgrade the driver", `{}`: "damaged", `{`: "damaged"} {
+		_, err := Notes{map[string]string{"san1.revocation": text}}.Revocation("san1")
+		assert.ErrorContains(t, err, says)
+	}
+}
