@@ -2,6 +2,7 @@ package failover
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -60,4 +61,34 @@ func TestAFailoverThatALossOvertakesWaitsForTheOperator(t *testing.T) {
 		w.locked(func() { w.remove(w.pod()) })
 		assert.True(t, w.runUntil(5*time.Minute, func() bool { return len(w.failovers()) == 0 }), "%q", w.events())
 	})
+}
+
+type unreadableNotes struct{ fleet.SerialMemory }
+
+func (*unreadableNotes) Losses(context.Context) ([]fleet.Loss, error) {
+	return nil, errors.New("the API is down")
+}
+
+func TestALossThatANewLeaderHasNotReadIsNoFence(t *testing.T) {
+	for says, notes := range map[string]fleet.SerialStore{"which is no fence": &notesOfLoss{}, "the API is down": &unreadableNotes{}} {
+		inWorld(t, options{}, func(w *world) {
+			w.locked(func() { w.revokeFails = true; w.cutOff(first, connectedGrace) })
+			require.True(t, w.runUntil(time.Minute, func() bool { return len(w.failovers()) > 0 }))
+			w.run(askPause)
+			w.locked(func() {
+				w.killController()
+				w.arrayDown = true
+				w.eraseFirst()
+				w.startController()
+				w.controller.arrays.KeepSerialsIn(notes)
+			})
+			w.run(2 * connectedGrace)
+			w.locked(func() { assert.EqualValues(t, "pod-1", w.pod().UID) })
+			// An event takes its name from the clock, which here stands still between two steps.
+			report := w.controller.manager.report
+			report.mu.Lock()
+			defer report.mu.Unlock()
+			assert.Contains(t, report.states[placement{first, "v1:san:data"}].message, says)
+		})
+	}
 }
