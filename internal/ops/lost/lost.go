@@ -2,6 +2,7 @@
 package lost
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,13 +43,13 @@ func (c Cluster) Declare(ctx context.Context, out io.Writer, name string, apply 
 		p.printWays(printer)
 		heard := c.hear(ctx, p)
 		printTestimony(printer, heard)
-		if err := verdict(heard); err != nil {
+		if err := cmp.Or(verdict(heard), p.checkPortalsKnown()); err != nil {
 			return fmt.Errorf("array %s is not declared lost: %w", name, err)
 		}
 	}
 	if !apply {
 		printer.Line(report.Strong, "Nothing was changed. To do this, run the command again with --apply.")
-		return nil
+		return p.checkRevocation()
 	}
 	if err := c.retire(ctx, p); err != nil {
 		return fmt.Errorf("declare array %s lost: %w: run the command again", name, err)
@@ -58,7 +59,7 @@ func (c Cluster) Declare(ctx context.Context, out io.Writer, name string, apply 
 		return fmt.Errorf("array %s is declared lost, but pods may hang on its volumes: %w: run the command again, or reboot the node", name, err)
 	}
 	p.printNextSteps(printer)
-	return nil
+	return p.checkRevocation()
 }
 
 func verdict(heard []testimony) error {

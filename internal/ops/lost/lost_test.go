@@ -22,12 +22,15 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/lunar-csi/lunar/internal/csi/csiargs"
 	"github.com/lunar-csi/lunar/internal/csi/ids"
 	"github.com/lunar-csi/lunar/internal/driver/backends"
 	"github.com/lunar-csi/lunar/internal/driver/config"
+	"github.com/lunar-csi/lunar/internal/driver/kube"
+	"github.com/lunar-csi/lunar/internal/fleet"
 	"github.com/lunar-csi/lunar/internal/ops/driverpods"
 	"github.com/lunar-csi/lunar/internal/ops/inspect"
 	"github.com/lunar-csi/lunar/internal/ops/podexec"
@@ -308,4 +311,39 @@ arrays:
 		{Name: "a", Serial: "one", API: "[2001:db8::1]:8443"}, {Name: "b", API: "nas.example.com:443"},
 		{Name: "c", API: "192.0.2.1:5392"}, {Name: "d", API: "192.0.2.2:80"},
 	}, ListEntries(live.Config()).Arrays)
+}
+
+func TestASilentAPIAloneIsNotEnough(t *testing.T) {
+	s := newSite(t)
+	require.NoError(t, s.client.StorageV1().VolumeAttachments().Delete(t.Context(), "on-san", metav1.DeleteOptions{}))
+	require.NoError(t, s.cluster().notes("prod").NotePortals(t.Context(), "san", nil))
+	_, err := s.declare(true)
+	require.ErrorContains(t, err, "none of its portals is known")
+	require.Empty(t, s.lost())
+
+	_, advised, _ := strings.Cut(err.Error(), "san.portals, as ")
+	patch := fmt.Appendf(nil, `{"data":{"san.portals":%q}}`, strings.Replace(advised, "HOST:3260", notedPortal, 1))
+	_, err = s.client.CoreV1().ConfigMaps("lunar").Patch(t.Context(), kube.SerialsConfigMap, types.MergePatchType, patch, metav1.PatchOptions{})
+	require.NoError(t, err)
+	out, err := s.declare(true)
+	require.NoError(t, err)
+	assert.Contains(t, out, notedPortal)
+}
+
+func TestAFailingRevokeIsShown(t *testing.T) {
+	s := newSite(t)
+	_, err := s.declare(true)
+	require.NoError(t, err)
+	out, err := s.declare(false)
+	require.NoError(t, err)
+	assert.Contains(t, out, "old grants are not revoked yet")
+
+	require.NoError(t, s.cluster().notes("prod").NoteRevocation(t.Context(), "san", fleet.Revocation{Failure: "the session stays"}))
+	s.cutOff = nil
+	for _, apply := range []bool{false, true} {
+		out, err = s.declare(apply)
+		require.ErrorContains(t, err, "the session stays")
+		assert.Contains(t, out, "Given up")
+	}
+	assert.NotEmpty(t, s.cutOff, "the nodes are cut off all the same")
 }

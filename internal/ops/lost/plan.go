@@ -20,6 +20,7 @@ type plan struct {
 	cluster, serial string
 	// loss is zero until the array has been declared lost.
 	loss       fleet.Loss
+	revocation fleet.Revocation
 	configured bool
 	ways       ReachRequest
 	nodes      []node
@@ -46,6 +47,12 @@ func (c Cluster) makePlan(ctx context.Context, name string) (*plan, error) {
 	p, err := identify(name, entries, notes)
 	if err != nil {
 		return nil, err
+	}
+	if p.loss.GrantsRemain() {
+		p.revocation, err = notes.Revocation(name)
+		if err != nil {
+			return nil, err
+		}
 	}
 	p.holdings, err = c.readHoldings(ctx, p.names)
 	if err != nil {
@@ -115,4 +122,21 @@ func (p *plan) findWays(entries Entries, notes kube.Notes) error {
 	}
 	p.ways = ReachRequest{APIs: sortedSet(ways.APIs), Portals: sortedSet(ways.Portals), Targets: sortedSet(ways.Targets)}
 	return nil
+}
+
+// checkPortalsKnown refuses where only the API was tried, which may be stopped while the array serves I/O.
+func (p *plan) checkPortalsKnown() error {
+	if len(p.ways.Portals) > 0 {
+		return nil
+	}
+	return fmt.Errorf(`none of its portals is known, so nothing shows that it has stopped serving: list them all in the ConfigMap %s, `+
+		`under the key %s.portals, as {"version":1,"portals":["HOST:3260"]}`, kube.SerialsConfigMap, p.names[0])
+}
+
+func (p *plan) checkRevocation() error {
+	if p.revocation.Failure == "" {
+		return nil
+	}
+	return fmt.Errorf("the controller's last try to revoke the old grants of array %s failed: %s: mend that, and it tries again by itself",
+		p.names[0], p.revocation.Failure)
 }

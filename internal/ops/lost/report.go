@@ -17,6 +17,9 @@ func (p *plan) print(out *report.Printer) {
 	if p.declared() {
 		out.Line(report.Warning, "It was declared lost at %s.", p.loss.Declared.UTC().Format(time.RFC3339))
 	}
+	if p.loss.GrantsRemain() {
+		out.Line(report.Plain, "Its old grants are not revoked yet.")
+	}
 	if !p.loss.Revoked.IsZero() {
 		out.Line(report.Plain, "It has returned since, and its old grants were revoked at %s.", p.loss.Revoked.UTC().Format(time.RFC3339))
 	}
