@@ -76,6 +76,7 @@ func (s *Service) RevokeOldGrants(ctx context.Context) error {
 			continue
 		}
 		if err := s.revokeThrough(ctx, f, a, answers[i]); err != nil {
+			s.metrics.revokeFailed.Store(a.Serial, true)
 			failures = append(failures, fmt.Errorf("array %s: %w", a.Name, err))
 		}
 	}

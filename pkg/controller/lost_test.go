@@ -233,6 +233,7 @@ func TestARevokeCountsOnlyOnceItIsConfirmed(t *testing.T) {
 		require.Zero(t, grantsOn(t, d.mock))
 		require.True(t, d.notes.losses["san"].GrantsRemain())
 		assert.Contains(t, d.notes.revocation.Failure, "the session stays")
+		assert.Equal(t, 1, testutil.CollectAndCount(d.Collector(), "lunar_array_health_finding"))
 	}
 
 	backend.outcome = func() error { return nil }
@@ -240,6 +241,7 @@ func TestARevokeCountsOnlyOnceItIsConfirmed(t *testing.T) {
 	assert.False(t, d.notes.losses["san"].GrantsRemain())
 	assert.Empty(t, d.notes.revocation.Unconfirmed)
 	assert.Empty(t, d.notes.revocation.Failure)
+	assert.Zero(t, testutil.CollectAndCount(d.Collector(), "lunar_array_health_finding"))
 }
 
 func TestRefusedCredentialsAreNotTakenForSilence(t *testing.T) {

@@ -41,6 +41,8 @@ type collector struct {
 	fleet    func() *fleet.Fleet
 	notFound *prometheus.CounterVec
 	timeout  time.Duration
+	// revokeFailed holds the serials of the lost arrays that have returned, and whose grants could not be revoked.
+	revokeFailed sync.Map
 
 	mu       sync.Mutex
 	surveyed time.Time
@@ -76,6 +78,9 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	for _, loss := range c.fleet().Losses() {
 		metrics <- prometheus.MustNewConstMetric(lostDesc, prometheus.GaugeValue, 1, loss.Array)
+		if _, failed := c.revokeFailed.Load(loss.Serial); failed && loss.GrantsRemain() {
+			metrics <- prometheus.MustNewConstMetric(findingDesc, prometheus.GaugeValue, 1, loss.Array, "degraded", "OldGrantsRemain")
+		}
 	}
 	c.notFound.Collect(metrics)
 }

@@ -6,16 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/lunar-csi/lunar/pkg/controller"
 )
-
-// lossReader is an [Arrays] whose Lost goes by a cache.
-type lossReader interface {
-	ReadLosses(ctx context.Context) error
-}
-
-var _ lossReader = (*controller.Service)(nil)
 
 // checkNotLost refuses a volume whose array was declared lost. Its attachment can go without a fence, so the lack
 // of one proves nothing.
@@ -35,12 +26,6 @@ func (m *Manager) withoutLost(volumes []volume) []volume {
 // awaitUnfenced holds a failover that the loss of an array has overtaken, until an operator has removed its pods.
 // It can then end, and free the volumes of the other arrays.
 func (m *Manager) awaitUnfenced(ctx context.Context, f failover) error {
-	// An earlier leader may have let an attachment go for a loss that this one has not read yet.
-	if cache, ok := m.arrays.(lossReader); ok {
-		if err := cache.ReadLosses(ctx); err != nil {
-			return fmt.Errorf("no pod is removed for now: %w", err)
-		}
-	}
 	refusal := m.checkNotLost(f.Volumes)
 	if refusal == nil {
 		return nil

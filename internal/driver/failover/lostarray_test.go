@@ -84,6 +84,7 @@ func TestALossThatANewLeaderHasNotReadIsNoFence(t *testing.T) {
 			})
 			w.run(2 * connectedGrace)
 			w.locked(func() { assert.EqualValues(t, "pod-1", w.pod().UID) })
+			assert.NotContains(t, strings.Join(w.events(), "\n"), actionFenced)
 			// An event takes its name from the clock, which here stands still between two steps.
 			report := w.controller.manager.report
 			report.mu.Lock()

@@ -44,7 +44,9 @@ type Config struct {
 type Arrays interface {
 	Presence(ctx context.Context, volumeID, nodeID string) (controller.Presence, error)
 	Fence(ctx context.Context, volumeID, nodeID string) error
+	// Lost goes by what ReadLosses has last read.
 	Lost(volumeID string) bool
+	ReadLosses(ctx context.Context) error
 }
 
 // Manager watches for lost nodes and dead volumes. It is a [controller.Bars].

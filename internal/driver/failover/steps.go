@@ -98,10 +98,14 @@ func (m *Manager) fence(ctx context.Context, f failover) error {
 		}
 		return m.arrays.Fence(ctx, v.ID, nodeID)
 	})
+	if err == nil {
+		// An earlier leader may have let an attachment go for a loss that this one has not read yet.
+		err = m.arrays.ReadLosses(ctx)
+	}
 	if err != nil {
 		return fmt.Errorf("the fence is not confirmed, so no pod is removed: %w", err)
 	}
-	m.report.did(f.Volumes, actionFenced, fmt.Sprintf("node %s can no longer write to the volume", f.Node))
+	m.report.did(m.withoutLost(f.Volumes), actionFenced, fmt.Sprintf("node %s can no longer write to the volume", f.Node))
 	return nil
 }
 
