@@ -34,6 +34,14 @@ func TestLoginEndsThoughISCSIAdmNeverDoes(t *testing.T) {
 	assert.Len(t, others, 2)
 }
 
+func TestALoginThatOutlivesItsProcessIsJoined(t *testing.T) {
+	host, portal := newStandIn(t, "2.1.8")
+	host.write(recordPath(standInDatabase, portal), recordOf(portal))
+	host.write("/logging-in", "yes")
+	require.NoError(t, logIn(t, portal))
+	assert.Len(t, Sessions(testTarget), 1)
+}
+
 func TestAStaleLockIsNamed(t *testing.T) {
 	host, portal := newStandIn(t, "2.1.11")
 	host.write(DatabaseLock, "")

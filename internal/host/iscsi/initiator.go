@@ -115,7 +115,11 @@ func (i *Initiator) establish(ctx context.Context, target string, address netip.
 func (i *Initiator) login(ctx context.Context, target string, portal netip.AddrPort, chap array.CHAP) error {
 	// An idle record for this portal, as a discovery leaves, would log in beside Lunar's and scan every LUN.
 	if len(recordsAt(target, portal)) > 0 {
-		if err := deleteRecord(ctx, target, portal); err != nil {
+		switch err := deleteRecord(ctx, target, portal); {
+		case hostexec.ExitCode(err) == exitSessionExists:
+			// The record is not idle after all: the iscsiadm of a killed process has just logged in with it.
+			return nil
+		case err != nil:
 			return err
 		}
 	}

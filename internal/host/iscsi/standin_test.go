@@ -57,6 +57,10 @@ func (s standIn) run(args []string) (status int) {
 	case "new":
 		s.write(path, recordOf(portal)+s.read("/etc/iscsi/iscsid.conf"))
 	case "delete":
+		if s.read("/logging-in") != "" {
+			s.addSession(0, portal)
+			return exitSessionExists
+		}
 		if strings.Contains(s.read(withGroup), "discovery_type = static") && version != "2.1.8" {
 			return exitInvalid
 		}
