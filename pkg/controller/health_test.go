@@ -94,7 +94,7 @@ func TestMetrics(t *testing.T) {
 	expect(t, r.tryPublish("v1:a:absent", node1), codes.NotFound)
 	failAll(down, array.ErrUnavailable)
 	want := map[string]float64{
-		"lunar_array_up a": 1, "lunar_array_up down": 0,
+		"lunar_array_up a": 1, "lunar_array_up down": 0, "lunar_array_lost a": 0, "lunar_array_lost down": 0,
 		"lunar_array_available_bytes a": 10 * mib, "lunar_array_pool_size_bytes a": 100 * mib, "lunar_array_pool_used_bytes a": 90 * mib,
 		"lunar_array_health_finding a PoolNearlyFull degraded": 1, "lunar_array_health_finding down ArrayUnreachable degraded": 1,
 		"lunar_array_volume_not_found_total a": 1, "lunar_array_volume_not_found_total down": 0,

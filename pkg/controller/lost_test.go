@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -104,6 +105,12 @@ func grantsOn(t testing.TB, backend array.Array) (grants int) {
 	return grants
 }
 
+const lostMetric = `# HELP lunar_array_lost Whether the array was declared lost.
+# TYPE lunar_array_lost gauge
+lunar_array_lost{array="san"} 1
+lunar_array_lost{array="spare"} 0
+`
+
 func TestWhatALostArrayHeldCanGo(t *testing.T) {
 	for _, inConfig := range []bool{true, false} {
 		t.Run(fmt.Sprint("in the config: ", inConfig), func(t *testing.T) {
@@ -138,7 +145,7 @@ func TestWhatALostArrayHeldCanGo(t *testing.T) {
 			health, err := d.ControllerGetVolumeHealth(t.Context(), &csi.ControllerGetVolumeHealthRequest{VolumeId: d.volume})
 			require.NoError(t, err)
 			assert.Equal(t, "ArrayLost", health.GetVolumeHealth().GetHealthStatuses()[0].GetReason())
-			assert.Equal(t, 1, testutil.CollectAndCount(d.Collector(), "lunar_array_lost"))
+			assert.NoError(t, testutil.CollectAndCompare(d.Collector(), strings.NewReader(lostMetric), "lunar_array_lost"))
 			assert.Equal(t, 1, testutil.CollectAndCount(d.Collector(), "lunar_array_up"))
 		})
 	}

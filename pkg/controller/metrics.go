@@ -25,7 +25,7 @@ const (
 
 var (
 	upDesc        = arrayDesc("up", "Whether the array's API answered, with the expected serial.")
-	lostDesc      = arrayDesc("lost", "1 for each array that was declared lost.")
+	lostDesc      = arrayDesc("lost", "Whether the array was declared lost.")
 	availableDesc = arrayDesc("available_bytes", "The sum of the sizes of the volumes that could still be created.")
 	poolSizeDesc  = arrayDesc("pool_size_bytes", "The real space in the array's default pool.")
 	poolUsedDesc  = arrayDesc("pool_used_bytes", "The real space in use in the array's default pool.")
@@ -76,13 +76,24 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	for _, metric := range c.recentResults() {
 		metrics <- metric
 	}
-	for _, loss := range c.fleet().Losses() {
-		metrics <- prometheus.MustNewConstMetric(lostDesc, prometheus.GaugeValue, 1, loss.Array)
+	c.collectLosses(metrics)
+	c.notFound.Collect(metrics)
+}
+
+func (c *collector) collectLosses(metrics chan<- prometheus.Metric) {
+	f, lost := c.fleet(), map[string]float64{}
+	for _, a := range f.Arrays() {
+		lost[a.Name] = 0
+	}
+	for _, loss := range f.Losses() {
+		lost[loss.Array] = 1
 		if _, failed := c.revokeFailed.Load(loss.Serial); failed && loss.GrantsRemain() {
 			metrics <- prometheus.MustNewConstMetric(findingDesc, prometheus.GaugeValue, 1, loss.Array, "degraded", "OldGrantsRemain")
 		}
 	}
-	c.notFound.Collect(metrics)
+	for name, value := range lost {
+		metrics <- prometheus.MustNewConstMetric(lostDesc, prometheus.GaugeValue, value, name)
+	}
 }
 
 func (c *collector) recentResults() []prometheus.Metric {
