@@ -282,7 +282,7 @@ func (e *environment) testChangesAndKills(t *testing.T) {
 
 	o.killJobWhileItReads(backUp...)
 	assert.Empty(t, server.snapshots("prod"), "half a volume is no backup")
-	s.awaitWarning("disk", ".")
+	s.awaitWarning("disk", "pod was deleted")
 	s.requireNoBackupLeftovers()
 
 	empty := server.size()

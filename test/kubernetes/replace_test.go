@@ -57,7 +57,7 @@ func (e *environment) testRevertMoveRepair(t *testing.T) {
 	s.startDatabase(e.lab.Node1)
 	first := s.volumeOf(databaseClaim)
 	require.NoError(t, e.cluster.Apply(t.Context(), `{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: nightly},
-  spec: {source: {persistentVolumeClaimName: `+databaseClaim+`}}}`, "--namespace", s.namespace))
+  spec: {volumeSnapshotClassName: lunar, source: {persistentVolumeClaimName: `+databaseClaim+`}}}`, "--namespace", s.namespace))
 	s.awaitField("volumesnapshot/nightly", ".status.readyToUse", "true")
 	s.sql(database, "DROP TABLE ledger")
 

@@ -14,7 +14,7 @@ var seed = flag.Uint64("seed", 1, "varies the delays and choices of TestNeverTwo
 // The node writes on throughout, which a node without power could not.
 var losses = map[string]func(*world){
 	"cut off": func(w *world) { w.cutOff(first, connectedGrace) },
-	"deleted": func(w *world) { w.deleteNode(first) },
+	"deleted": func(w *world) { w.deleteFirst() },
 }
 
 func TestNeverTwoWriters(t *testing.T) {

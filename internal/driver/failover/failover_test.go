@@ -120,7 +120,7 @@ func TestASecondFailoverKeepsTheBarsOfTheFirst(t *testing.T) {
 
 func TestADeletedNodeIsFailedOverAtOnce(t *testing.T) {
 	inWorld(t, options{}, func(w *world) {
-		w.locked(func() { w.deleteNode(first) })
+		w.locked(func() { w.deleteFirst() })
 		w.assertMovesAfter(0)
 	})
 }
@@ -149,7 +149,7 @@ func TestTheOldNodeStaysBarredUntilItHasLetGo(t *testing.T) {
 		w.locked(func() { w.machines[first].stuck = false })
 		assert.True(t, w.runUntil(grace, lifted(w)))
 	})
-	for _, end := range []func(*world){func(w *world) { w.bringBack(first) }, func(w *world) { w.deleteNode(first) }} {
+	for _, end := range []func(*world){func(w *world) { w.bringBack(first) }, func(w *world) { w.deleteFirst() }} {
 		inWorld(t, options{}, func(w *world) {
 			w.locked(func() { w.powerOffFirst() })
 			w.awaitServing()

@@ -125,10 +125,10 @@ func (w *world) powerOffFirst() {
 	w.machines[first] = &machine{boots: w.machines[first].boots + 1}
 }
 
-func (w *world) deleteNode(name string) {
-	w.machines[name].kubelet = false
-	w.remove(w.node(name))
-	w.remove(get[storagev1.CSINode](w, "", name))
+func (w *world) deleteFirst() {
+	w.machines[first].kubelet = false
+	w.remove(w.node(first))
+	w.remove(get[storagev1.CSINode](w, "", first))
 }
 
 func (w *world) bringBack(name string) {

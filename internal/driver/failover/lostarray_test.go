@@ -28,7 +28,7 @@ func (w *world) declareLost() {
 
 // Without the Node and the attachments, nothing shows that the node ever had the volumes.
 func (w *world) eraseFirst() {
-	w.deleteNode(first)
+	w.deleteFirst()
 	for _, name := range volumeNames {
 		w.remove(newAttachment(name, first))
 	}

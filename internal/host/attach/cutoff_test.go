@@ -12,7 +12,7 @@ import (
 
 func TestAnotherProcessDoesNotHealWhatWasCutOff(t *testing.T) {
 	h, plugin := newFakeHost(t, ours), NewISCSI("", nil)
-	h.addMap(ours)
+	h.addMap()
 	v := h.volume(ours)
 	require.NoError(t, plugin.Prove(t.Context(), v))
 	for range 2 {

@@ -113,10 +113,10 @@ func (h *fakeHost) rescan(path int) {
 }
 
 // addMap puts every disk into a multipath map.
-func (h *fakeHost) addMap(wwid string) {
-	h.mapped = wwid
+func (h *fakeHost) addMap() {
+	h.mapped = ours
 	h.write("/sys/class/block/dm-0/dm/name", "mpatha")
-	h.write("/sys/class/block/dm-0/dm/uuid", "mpath-"+wwid)
+	h.write("/sys/class/block/dm-0/dm/uuid", "mpath-"+ours)
 	h.link("/sys/dev/block/253:0", "/sys/class/block/dm-0")
 	for path := range h.leadsTo {
 		h.write("/sys/class/block/dm-0/slaves/"+diskName(path), "")

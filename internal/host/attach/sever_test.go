@@ -34,7 +34,7 @@ func TestProofOfAMap(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newFakeHost(t, ours, ours)
-			h.addMap(ours)
+			h.addMap()
 			h.leadsTo = test.leadsTo
 			require.ErrorIs(t, NewISCSI("", nil).Prove(t.Context(), h.volume(ours)), test.want)
 			if errors.Is(test.want, ErrRevoked) {
@@ -56,7 +56,7 @@ func TestRescanDoesNotHideAReusedLUN(t *testing.T) {
 	}
 	t.Run("under a map", func(t *testing.T) {
 		h := newFakeHost(t, ours, ours)
-		h.addMap(ours)
+		h.addMap()
 		reuse(h)
 		require.ErrorIs(t, NewISCSI("", nil).Prove(t.Context(), h.volume(ours)), ErrRevoked)
 		h.requireCutOff()
@@ -99,7 +99,7 @@ func TestANoteDoesNotPassToALaterDisk(t *testing.T) {
 
 func TestSeveredMapStaysDeadWhenTheVolumeReturns(t *testing.T) {
 	h, transport := newFakeHost(t, ours), NewISCSI("", nil)
-	h.addMap(ours)
+	h.addMap()
 	require.NoError(t, transport.Sever(t.Context(), h.volume(ours)))
 	want := []string{"fail_if_no_path", "offline sda", "delete sda", "fail_if_no_path"}
 	require.Equal(t, want, h.events)

@@ -147,7 +147,7 @@ func (s *Scratch) awaitVolumesGone(ctx context.Context) (string, error) {
 	}
 	for _, class := range classes.Items {
 		if i := slices.IndexFunc(volumes.Items, func(pv corev1.PersistentVolume) bool { return pv.Spec.StorageClassName == class.Name }); i >= 0 {
-			return "the driver to delete volume " + volumes.Items[i].Name + ", whose events tell why it has not", nil
+			return "the driver to delete volume " + volumes.Items[i].Name + ": its events tell of any failure", nil
 		}
 	}
 	return "", nil

@@ -137,12 +137,17 @@ func (s *Scratch) lookAtJob(ctx context.Context, name string) (jobState, error) 
 	switch {
 	case pod != nil && pod.Status.Phase == corev1.PodSucceeded:
 		return jobState{done: true, text: ended.Message}, nil
+	case failure != nil && (pod == nil || pod.DeletionTimestamp != nil):
+		return jobState{}, errors.New("the Job's pod was deleted before it had finished: try again")
 	case failure != nil:
 		return jobState{}, errors.New(cmp.Or(strings.TrimSpace(ended.Message), strings.TrimSpace("the Job failed: "+failure.Message+" "+ended.Reason)))
 	case complete != nil && pod == nil:
 		return jobState{}, errors.New("the Job's pod was deleted with its result: try again")
 	case container.Running != nil && isCutOff(pod):
 		return jobState{text: "waiting for the Job's pod, which is being deleted or is on a node that does not answer: " + pod.Spec.NodeName}, nil
+	case ended.ExitCode != 0:
+		// Its last line is its error, which follows once the Job has failed.
+		return jobState{running: true}, nil
 	case container.Running != nil || container.Terminated != nil:
 		line, logErr := s.podLog(ctx, pod, new(int64(1)))
 		return jobState{running: true, unread: logErr != nil, text: strings.TrimSpace(line)}, nil

@@ -106,6 +106,7 @@ func (c *Cluster) Helm(ctx context.Context, args ...string) (string, error) {
 
 // Apply applies YAML documents. args go to kubectl, for example "--namespace", "test".
 func (c *Cluster) Apply(ctx context.Context, manifest string, args ...string) error {
-	_, err := run(ctx, manifest, "kubectl", append([]string{"apply", "--filename", "-"}, args...)...)
+	// kubectl would take a document that starts with a brace for JSON.
+	_, err := run(ctx, "---\n"+manifest, "kubectl", append([]string{"apply", "--filename", "-"}, args...)...)
 	return err
 }
