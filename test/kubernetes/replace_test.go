@@ -61,6 +61,8 @@ func (e *environment) testRevertMoveRepair(t *testing.T) {
 	s.awaitField("volumesnapshot/nightly", ".status.readyToUse", "true")
 	s.sql(database, "DROP TABLE ledger")
 
+	// The StatefulSet is refused its pod.
+	s.expectErrors = true
 	held := false
 	tooSoon := func(line string) {
 		held = (held || strings.Contains(line, "check that nothing uses it")) && !strings.Contains(line, "admit pods again")
@@ -93,7 +95,6 @@ func (e *environment) testRevertMoveRepair(t *testing.T) {
 
 	s.stopDatabase()
 	s.onRawVolume(databaseClaim, workspace.Write, "debugfs -w -R 'clri <2>' /dev/raw")
-	s.expectErrors = true
 	rescue := s.newPod("rescue", databaseClaim)
 	s.apply(rescue)
 	s.awaitWarning(rescue.Name, "csi-driver repair")

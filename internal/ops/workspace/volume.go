@@ -140,22 +140,8 @@ func (s *Scratch) View(ctx context.Context, name string, pv *corev1.PersistentVo
 	if err := ensure(ctx, s.Kube.CoreV1().PersistentVolumes(), view); err != nil {
 		return Device{}, fmt.Errorf("create a raw view of %s: %w", pv.Name, err)
 	}
-	if err := s.awaitSeen(ctx, view.Name); err != nil {
-		return Device{}, err
-	}
 	view, err = s.bindClaim(ctx, claim)
 	return Device{Path: deviceDir + name, name: name, readOnly: source.ReadOnly, volume: view}, err
-}
-
-// awaitSeen waits for Kubernetes to take a new PersistentVolume in. A claim that came first would wait 15 s for its next look.
-func (s *Scratch) awaitSeen(ctx context.Context, name string) error {
-	return s.Await(ctx, func() (string, error) {
-		pv, err := s.Kube.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
-		if err != nil || pv.Status.Phase != corev1.VolumePending {
-			return "", err
-		}
-		return "kube-controller-manager to see PersistentVolume " + name, nil
-	})
 }
 
 // viewContext never lets a node format. It has passed [SettingsOf].
