@@ -93,25 +93,20 @@ func (o *initOptions) run(command *cobra.Command) error {
 }
 
 func growCommand() *cobra.Command {
-	var configDir, sizeText string
-	command := &cobra.Command{
-		Use:   "grow",
-		Short: "Grow the pool while it is in use: an image to --size, or a disk's pool to the whole disk",
-		Args:  cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			size, err := daemon.ParseSize(sizeText)
-			if err != nil {
-				return err
-			}
-			size, err = daemon.Grow(command.Context(), configDir, size)
-			if err != nil {
-				return cli.Failed(err)
-			}
-			_, err = fmt.Fprintf(command.OutOrStdout(), "The pool has %s.\n", report.Bytes(size))
+	const short = "Grow the pool while it is in use: an image to --size, or a disk's pool to the whole disk"
+	var sizeText string
+	command := hostCommand("grow", short, func(command *cobra.Command, configDir string) error {
+		size, err := daemon.ParseSize(sizeText)
+		if err != nil {
+			return err
+		}
+		size, err = daemon.Grow(command.Context(), configDir, size)
+		if err != nil {
 			return cli.Failed(err)
-		},
-	}
-	addConfigDirFlag(command, &configDir)
+		}
+		_, err = fmt.Fprintf(command.OutOrStdout(), "The pool has %s.\n", report.Bytes(size))
+		return cli.Failed(err)
+	})
 	command.Flags().StringVar(&sizeText, "size", "", "the image's new `size`, such as 400Gi")
 	return command
 }

@@ -32,17 +32,18 @@ func rootCommand() *cobra.Command {
 	return root
 }
 
+// hostCommand returns a command that works on a host which init has set up.
+func hostCommand(name, short string, run func(command *cobra.Command, configDir string) error) *cobra.Command {
+	command := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs}
+	configDir := command.Flags().String("config-dir", daemon.DefaultConfigDir, "`directory` that init wrote the config to")
+	command.RunE = func(command *cobra.Command, _ []string) error { return run(command, *configDir) }
+	return command
+}
+
 func serveCommand() *cobra.Command {
-	var configDir string
-	command := &cobra.Command{
-		Use:   "serve",
-		Short: "Restore the exports and serve the REST API",
-		Args:  cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			return cli.Failed(daemon.Serve(command.Context(), configDir))
-		},
-	}
-	addConfigDirFlag(command, &configDir)
+	command := hostCommand("serve", "Restore the exports and serve the REST API", func(command *cobra.Command, configDir string) error {
+		return cli.Failed(daemon.Serve(command.Context(), configDir))
+	})
 	var logging flag.FlagSet
 	klog.InitFlags(&logging)
 	verbosity := logging.Lookup("v")
@@ -52,65 +53,42 @@ func serveCommand() *cobra.Command {
 }
 
 func afterStopCommand() *cobra.Command {
-	var configDir string
-	command := &cobra.Command{
-		Use:   "after-stop",
-		Short: "Make a killed agent's exports safe from a full pool, or end them at shutdown; the systemd unit runs this",
-		Args:  cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			return cli.Failed(daemon.AfterStop(command.Context(), configDir))
-		},
-	}
-	addConfigDirFlag(command, &configDir)
-	return command
+	const short = "Make a killed agent's exports safe from a full pool, or end them at shutdown; the systemd unit runs this"
+	return hostCommand("after-stop", short, func(command *cobra.Command, configDir string) error {
+		return cli.Failed(daemon.AfterStop(command.Context(), configDir))
+	})
 }
 
 func statusCommand() *cobra.Command {
-	var configDir string
-	command := &cobra.Command{
-		Use:   "status",
-		Short: "Show the pool, volumes, sessions and findings of the running agent",
-		Args:  cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			return cli.Failed(daemon.Status(command.Context(), configDir, command.OutOrStdout()))
-		},
-	}
-	addConfigDirFlag(command, &configDir)
-	return command
+	const short = "Show the pool, volumes, sessions and findings of the running agent"
+	return hostCommand("status", short, func(command *cobra.Command, configDir string) error {
+		return cli.Failed(daemon.Status(command.Context(), configDir, command.OutOrStdout()))
+	})
 }
 
 func rebuildCommand() *cobra.Command {
-	var configDir, mockDir, serial, cluster string
-	command := &cobra.Command{
-		Use:   "rebuild",
-		Short: "Rebuild lost or outdated records from the pool and the live exports, while the agent is stopped",
-		Args:  cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			serial, cluster = strings.ToLower(strings.TrimSpace(serial)), strings.TrimSpace(cluster)
-			if serial != "" && !agent.ValidSerial(serial) {
-				return fmt.Errorf("serial is %.64q: want 16 hex digits, as in the driver's config", serial)
-			}
-			rebuild, dir := daemon.Rebuild, configDir
-			if mockDir != "" {
-				rebuild, dir = embedded.Rebuild, mockDir
-			}
-			report, err := rebuild(command.Context(), dir, serial, cluster)
-			if err != nil {
-				return cli.Failed(err)
-			}
-			_, err = fmt.Fprintln(command.OutOrStdout(), strings.Join(report, "\n"))
+	const short = "Rebuild lost or outdated records from the pool and the live exports, while the agent is stopped"
+	var mockDir, serial, cluster string
+	command := hostCommand("rebuild", short, func(command *cobra.Command, configDir string) error {
+		serial, cluster = strings.ToLower(strings.TrimSpace(serial)), strings.TrimSpace(cluster)
+		if serial != "" && !agent.ValidSerial(serial) {
+			return fmt.Errorf("serial is %.64q: want 16 hex digits, as in the driver's config", serial)
+		}
+		rebuild, dir := daemon.Rebuild, configDir
+		if mockDir != "" {
+			rebuild, dir = embedded.Rebuild, mockDir
+		}
+		report, err := rebuild(command.Context(), dir, serial, cluster)
+		if err != nil {
 			return cli.Failed(err)
-		},
-	}
+		}
+		_, err = fmt.Fprintln(command.OutOrStdout(), strings.Join(report, "\n"))
+		return cli.Failed(err)
+	})
 	flags := command.Flags()
-	flags.StringVar(&configDir, "config-dir", daemon.DefaultConfigDir, "`directory` that init wrote the config to")
 	flags.StringVar(&mockDir, "mock", "", "rebuild the mock array in this `directory` instead")
 	flags.StringVar(&serial, "serial", "", "the array's serial `number`, where the pool shows none or several")
 	flags.StringVar(&cluster, "cluster", "", "the cluster's `name` for volumes and snapshots that have no record anywhere")
 	command.MarkFlagsMutuallyExclusive("config-dir", "mock")
 	return command
-}
-
-func addConfigDirFlag(command *cobra.Command, dir *string) {
-	command.Flags().StringVar(dir, "config-dir", daemon.DefaultConfigDir, "`directory` that init wrote the config to")
 }
