@@ -17,7 +17,8 @@ import (
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
-func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+// ServeHTTP sends the reply, or the error, as JSON.
+func (e Endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	started := time.Now()
 	reply, err := e(r)
 	status := http.StatusOK
@@ -98,5 +99,5 @@ func RequireToken(token func() (string, error), next http.Handler) http.Handler 
 
 // Refuse answers a request with an error, as the API would.
 func Refuse(w http.ResponseWriter, r *http.Request, err error) {
-	endpoint(func(*http.Request) (any, error) { return nil, err }).ServeHTTP(w, r)
+	Endpoint(func(*http.Request) (any, error) { return nil, err }).ServeHTTP(w, r)
 }

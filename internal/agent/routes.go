@@ -11,12 +11,12 @@ import (
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
-// endpoint answers one route. A nil reply is 204 No Content.
-type endpoint func(*http.Request) (reply any, err error)
+// Endpoint answers one route. A nil reply is 204 No Content.
+type Endpoint func(*http.Request) (reply any, err error)
 
 // endpoints is the API, as api/array-agent.openapi.yaml describes it.
-func (a *Agent) endpoints() map[string]endpoint {
-	return map[string]endpoint{
+func (a *Agent) endpoints() map[string]Endpoint {
+	return map[string]Endpoint{
 		"GET /v1/info":        reads("", a.info),
 		"GET /v1/capacity":    reads("", a.capacity),
 		"GET /v1/health":      reads("", a.health),
@@ -61,7 +61,7 @@ func (a *Agent) newRoutes() *http.ServeMux {
 		mux.Handle(pattern, e)
 	}
 	// Never "not found", which a client would take as word that its volume is gone.
-	mux.Handle("/", endpoint(func(r *http.Request) (any, error) {
+	mux.Handle("/", Endpoint(func(r *http.Request) (any, error) {
 		return nil, array.Errorf(array.ErrUnsupported, "array-agent %s has no route %.16s %.128q", version.String(), r.Method, r.URL.Path)
 	}))
 	return mux
@@ -70,15 +70,15 @@ func (a *Agent) newRoutes() *http.ServeMux {
 // ServeHTTP serves the API to anyone: put RequireToken in front of it.
 func (a *Agent) ServeHTTP(w http.ResponseWriter, r *http.Request) { a.routes.ServeHTTP(w, r) }
 
-func reads[Reply any](pathValue string, read func(context.Context, string) (Reply, error)) endpoint {
+func reads[Reply any](pathValue string, read func(context.Context, string) (Reply, error)) Endpoint {
 	return func(r *http.Request) (any, error) { return read(r.Context(), r.PathValue(pathValue)) }
 }
 
-func creates[Body, Reply any](create func(context.Context, Body) (Reply, error)) endpoint {
+func creates[Body, Reply any](create func(context.Context, Body) (Reply, error)) Endpoint {
 	return changes(func(ctx context.Context, _ string, body Body) (Reply, error) { return create(ctx, body) })
 }
 
-func changes[Body, Reply any](change func(context.Context, string, Body) (Reply, error)) endpoint {
+func changes[Body, Reply any](change func(context.Context, string, Body) (Reply, error)) Endpoint {
 	return func(r *http.Request) (any, error) {
 		var body Body
 		if err := decodeBody(r, &body); err != nil {
@@ -88,7 +88,7 @@ func changes[Body, Reply any](change func(context.Context, string, Body) (Reply,
 	}
 }
 
-func deletes(remove func(context.Context, string) error) endpoint {
+func deletes(remove func(context.Context, string) error) Endpoint {
 	return func(r *http.Request) (any, error) { return nil, remove(r.Context(), r.PathValue("handle")) }
 }
 
@@ -103,7 +103,7 @@ func (a *Agent) serveRevoke(r *http.Request) (any, error) {
 	return nil, a.revoke(r.Context(), r.PathValue("handle"), r.PathValue("iqn"), r.URL.Query().Get("node"))
 }
 
-func lists[Item any](list func(listing) (wire.Page[Item], error)) endpoint {
+func lists[Item any](list func(listing) (wire.Page[Item], error)) Endpoint {
 	return func(r *http.Request) (any, error) {
 		query := r.URL.Query()
 		l := listing{cluster: query.Get("cluster"), volume: query.Get("volume"), token: query.Get("pageToken"), limit: wire.MaxPageLength}

@@ -83,12 +83,8 @@ func certificateFor(names []string) *x509.Certificate {
 	return template
 }
 
-// certifiedHost returns a host that the certificate is good for. It must be good for all the wanted ones.
-func certifiedHost(path string, wanted []string) (string, error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return "", err
-	}
+// certifiedHost returns a host that the certificate, as read from path, is good for. It must be good for all the wanted ones.
+func certifiedHost(path string, data []byte, wanted []string) (string, error) {
 	block, _ := pem.Decode(data)
 	if block == nil {
 		return "", fmt.Errorf("%s holds no PEM certificate", path)

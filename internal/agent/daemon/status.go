@@ -15,8 +15,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"k8s.io/klog/v2"
-
 	"github.com/lunar-csi/lunar/internal/agent"
 	"github.com/lunar-csi/lunar/internal/agent/observe"
 	"github.com/lunar-csi/lunar/internal/base/textfile"
@@ -42,25 +40,12 @@ func newHandler(configDir string, api http.Handler, source observe.Source) http.
 		}
 		return text, err
 	}
+	overview := agent.Endpoint(func(r *http.Request) (any, error) { return source(r.Context()) })
 	mux := http.NewServeMux()
 	mux.Handle("/", agent.RequireToken(token, api))
-	mux.Handle("GET "+overviewPath, agent.RequireToken(token, serveOverview(source)))
+	mux.Handle("GET "+overviewPath, agent.RequireToken(token, overview))
 	mux.Handle("GET /metrics", agent.RequireToken(metricsToken, observe.Metrics(source)))
 	return mux
-}
-
-func serveOverview(source observe.Source) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		overview, err := source(r.Context())
-		if err != nil {
-			agent.Refuse(w, r, err)
-			return
-		}
-		w.Header().Set("Content-Type", "application/json")
-		if err := json.NewEncoder(w).Encode(overview); err != nil {
-			klog.V(2).InfoS("Could not send a reply", "path", r.URL.Path, "err", err)
-		}
-	}
 }
 
 // Status prints what this host's running agent sees.
@@ -83,11 +68,11 @@ func fetchOverview(ctx context.Context, configDir, address string) (overview age
 		return overview, err
 	}
 	certPath := filepath.Join(configDir, certFile)
-	host, err := certifiedHost(certPath, nil)
+	certificate, err := os.ReadFile(certPath)
 	if err != nil {
 		return overview, err
 	}
-	certificate, err := os.ReadFile(certPath)
+	host, err := certifiedHost(certPath, certificate, nil)
 	if err != nil {
 		return overview, err
 	}

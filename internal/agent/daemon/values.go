@@ -51,11 +51,11 @@ type Handover struct {
 // handOver writes the values file anew, so that it follows a new token or certificate.
 func (s *Setup) handOver(serial string) (Handover, error) {
 	certPath, tokenPath := filepath.Join(s.ConfigDir, certFile), filepath.Join(s.ConfigDir, tokenFile)
-	host, err := certifiedHost(certPath, s.CertNames)
+	certificate, err := os.ReadFile(certPath)
 	if err != nil {
 		return Handover{}, err
 	}
-	certificate, err := os.ReadFile(certPath)
+	host, err := certifiedHost(certPath, certificate, s.CertNames)
 	if err != nil {
 		return Handover{}, err
 	}
