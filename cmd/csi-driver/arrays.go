@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lunar-csi/lunar/internal/base/cli"
-	"github.com/lunar-csi/lunar/internal/driver/config"
 	"github.com/lunar-csi/lunar/internal/ops/driverpods"
 	"github.com/lunar-csi/lunar/internal/ops/remote"
 )
@@ -31,15 +30,11 @@ func (f *kubeFlags) podsInPlaceOfConfig(ctx context.Context, namespace string) (
 }
 
 // remoteArrays opens the arrays through a controller's pod. Its errors are ready to return.
-func (f *kubeFlags) remoteArrays(ctx context.Context, namespace string, purpose remote.Purpose) (config.Arrays, error) {
+func (f *kubeFlags) remoteArrays(ctx context.Context, namespace string, purpose remote.Purpose) (*remote.Arrays, error) {
 	pods, err := f.podsInPlaceOfConfig(ctx, namespace)
 	if err != nil {
 		return nil, err
 	}
-	return openThrough(ctx, pods, purpose)
-}
-
-func openThrough(ctx context.Context, pods *driverpods.Set, purpose remote.Purpose) (config.Arrays, error) {
 	arrays, err := remote.Open(ctx, pods, purpose)
 	if err != nil {
 		return nil, cli.Failed(fmt.Errorf("%w\nTo do without the controller, pass --config", err))

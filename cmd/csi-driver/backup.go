@@ -69,8 +69,8 @@ func (f *claimFlags) completeEachClaim(command *cobra.Command, _ []string, typed
 func parseClaims(args []string) ([]types.NamespacedName, error) {
 	claims := make([]types.NamespacedName, len(args))
 	for i, arg := range args {
-		if (*objectName)(&claims[i]).Set(arg) != nil {
-			return nil, fmt.Errorf("%.320q is not NAMESPACE/CLAIM, in lower case, such as default/data", arg)
+		if err := parseClaim(arg, &claims[i]); err != nil {
+			return nil, err
 		}
 	}
 	return claims, nil

@@ -31,22 +31,31 @@ func addClaimFlags(command *cobra.Command) *claimFlags {
 	flags.BoolVar(&f.abort, "abort", false, "undo a run that was interrupted, and admit pods again")
 	flags.DurationVar(&f.timeout, "timeout", 5*time.Minute, "the longest wait in which nothing moves")
 	command.MarkFlagsMutuallyExclusive("apply", "abort")
+	addClaimArgument(command, f.kube, &f.claim)
+	return f
+}
+
+// addClaimArgument makes a claim the command's one argument.
+func addClaimArgument(command *cobra.Command, kube *kubeFlags, claim *types.NamespacedName) {
 	command.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) != 1 {
 			return errors.New("name one claim, as NAMESPACE/CLAIM")
 		}
-		if (*objectName)(&f.claim).Set(args[0]) != nil {
-			return fmt.Errorf("%.320q is not NAMESPACE/CLAIM, in lower case, such as default/data", args[0])
-		}
-		return nil
+		return parseClaim(args[0], claim)
 	}
 	command.ValidArgsFunction = func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		return completeClaims(command.Context(), f.kube, typed), cobra.ShellCompDirectiveNoFileComp
+		return completeClaims(command.Context(), kube, typed), cobra.ShellCompDirectiveNoFileComp
 	}
-	return f
+}
+
+func parseClaim(arg string, claim *types.NamespacedName) error {
+	if (*objectName)(claim).Set(arg) != nil {
+		return fmt.Errorf("%.320q is not NAMESPACE/CLAIM, in lower case, such as default/data", arg)
+	}
+	return nil
 }
 
 // inWorkspace finds Lunar in the cluster, and does a command's work there. Progress goes to standard error.

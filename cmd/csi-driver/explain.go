@@ -32,31 +32,17 @@ func explainCommand() *cobra.Command {
 		Example: "  csi-driver explain shop/data-db-0\n" +
 			"  kubectl lunar explain shop/data-db-0 --context prod\n" +
 			"  csi-driver explain shop/data-db-0 -o json | jq .problem",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return errors.New("name one claim, as NAMESPACE/CLAIM")
-			}
-			return nil
-		},
 	}
 	kube, output := addKubeFlags(command), outputFlag(command)
 	timeout := command.Flags().Duration("timeout", 30*time.Second, "report what is known after this long")
-	command.ValidArgsFunction = func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-		if len(args) > 0 {
-			return nil, cobra.ShellCompDirectiveNoFileComp
-		}
-		return completeClaims(command.Context(), kube, typed), cobra.ShellCompDirectiveNoFileComp
-	}
-	command.RunE = func(command *cobra.Command, args []string) error {
-		var claim objectName
-		if claim.Set(args[0]) != nil {
-			return fmt.Errorf("%.320q is not NAMESPACE/CLAIM, in lower case, such as default/data", args[0])
-		}
+	var claim types.NamespacedName
+	addClaimArgument(command, kube, &claim)
+	command.RunE = func(command *cobra.Command, _ []string) error {
 		// client-go logs what the report says better.
 		silenceLog(command)
 		ctx, cancel := context.WithTimeout(command.Context(), *timeout)
 		defer cancel()
-		return cli.Failed(runExplain(ctx, command, kube, types.NamespacedName(claim), *output))
+		return cli.Failed(runExplain(ctx, command, kube, claim, *output))
 	}
 	return command
 }

@@ -54,17 +54,13 @@ func placesOfNotes(ctx context.Context, notes *noteFlags, configFile string) ([]
 	if err := notes.checkWithoutConfig(); err != nil {
 		return nil, err
 	}
-	pods, err := notes.kube.podsInPlaceOfConfig(ctx, notes.namespace)
-	if err != nil {
-		return nil, err
-	}
-	arrays, err := openThrough(ctx, pods, remote.ToLook)
+	arrays, err := notes.kube.remoteArrays(ctx, notes.namespace, remote.ToLook)
 	if err != nil {
 		return nil, err
 	}
 	defer arrays.Close()
 	client, err := notes.client()
-	return []serials.Place{kube.Serials{Client: client, Namespace: pods.Namespace, Cluster: arrays.Fleet().Cluster()}}, cli.Failed(err)
+	return []serials.Place{kube.Serials{Client: client, Namespace: arrays.Namespace(), Cluster: arrays.Fleet().Cluster()}}, cli.Failed(err)
 }
 
 func forgetSerial(command *cobra.Command, notes *noteFlags, places []serials.Place, name string) error {

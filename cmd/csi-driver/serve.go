@@ -205,11 +205,11 @@ func (f *serveFlags) nodeConfig(ctx context.Context) (_ *node.Config, err error)
 	if err != nil || len(f.labelKeys) == 0 {
 		return &f.node, err
 	}
-	api, err := kube.Connect()
+	client, err := kube.CoreClient()
 	if err != nil {
 		return nil, fmt.Errorf("--topology %s has no value, so it needs the Node's label: %w", f.labelKeys[0], err)
 	}
-	labels, err := kube.NodeLabels(ctx, api, f.node.Name, f.labelKeys)
+	labels, err := kube.NodeLabels(ctx, client, f.node.Name, f.labelKeys)
 	maps.Copy(f.node.Topology, labels)
 	return &f.node, err
 }

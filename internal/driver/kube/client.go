@@ -70,11 +70,7 @@ func Clients() (api, watcher kubernetes.Interface, err error) {
 
 // NodeLabels returns the named labels of a Node, all of which must be set. It waits out a short outage,
 // since a node's network may come up after its pods.
-func NodeLabels(ctx context.Context, config *rest.Config, nodeName string, keys []string) (map[string]string, error) {
-	client, err := corev1.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
+func NodeLabels(ctx context.Context, client corev1.NodesGetter, nodeName string, keys []string) (map[string]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, labelTimeout)
 	defer cancel()
 	for {

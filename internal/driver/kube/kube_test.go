@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	typedv1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
@@ -31,14 +32,14 @@ func TestNodeLabels(t *testing.T) {
 		fmt.Fprint(w, `{"apiVersion": "v1", "kind": "Node", "metadata": {"labels": {"zone": "a", "other": "b"}}}`)
 	}))
 	defer api.Close()
-	config := &rest.Config{Host: api.URL}
+	client := typedv1.NewForConfigOrDie(&rest.Config{Host: api.URL})
 
-	labels, err := NodeLabels(t.Context(), config, "n1", []string{"zone"})
+	labels, err := NodeLabels(t.Context(), client, "n1", []string{"zone"})
 	require.NoError(t, err)
 	assert.Equal(t, map[string]string{"zone": "a"}, labels)
-	_, err = NodeLabels(t.Context(), config, "n1", []string{"rack"})
+	_, err = NodeLabels(t.Context(), client, "n1", []string{"rack"})
 	assert.ErrorContains(t, err, "kubectl label node n1 rack=VALUE")
-	_, err = NodeLabels(t.Context(), config, "n2", []string{"zone"})
+	_, err = NodeLabels(t.Context(), client, "n2", []string{"zone"})
 	assert.ErrorContains(t, err, "check --node-name")
 }
 

@@ -69,5 +69,8 @@ func (a *Arrays) Config() *config.Config { return a.config }
 // Fleet implements [config.Arrays].
 func (a *Arrays) Fleet() *fleet.Fleet { return a.fleet }
 
+// Namespace is that of the controller's pods.
+func (a *Arrays) Namespace() string { return a.connection.pods.Namespace }
+
 // Close ends the process in the pod.
 func (a *Arrays) Close() { a.connection.close() }
