@@ -57,13 +57,17 @@ type service struct {
 	purpose Purpose
 }
 
-// answer makes a call on an array that has proved its serial, as the controller would.
-func answer[Args, Value any](s *service, req Request[Args], reply *Reply[Value], call func(context.Context, array.Array) (Value, error)) error {
+// answer makes a call on an array that has proved its serial, as the controller would. A back end that lacks the
+// call's interface answers with the zero value and ifLacking.
+func answer[Backend, Args, Value any](s *service, req Request[Args], reply *Reply[Value], ifLacking error, call func(context.Context, Backend) (Value, error)) error {
 	return answerUnproven(s, req, reply, func(ctx context.Context, a *fleet.Array) (none Value, _ error) {
 		if err := a.Verify(ctx); err != nil {
 			return none, err
 		}
-		return call(ctx, a.Backend)
+		if backend, ok := a.Backend.(Backend); ok {
+			return call(ctx, backend)
+		}
+		return none, ifLacking
 	})
 }
 
@@ -95,15 +99,15 @@ func (s *service) Serial(req Request[nothing], reply *Reply[string]) error {
 }
 
 func (s *service) Find(req Request[string], reply *Reply[array.Volume]) error {
-	return answer(s, req, reply, func(ctx context.Context, a array.Array) (array.Volume, error) { return a.Find(ctx, req.Args) })
+	return answer(s, req, reply, nil, func(ctx context.Context, a array.Array) (array.Volume, error) { return a.Find(ctx, req.Args) })
 }
 
 func (s *service) Get(req Request[string], reply *Reply[array.Volume]) error {
-	return answer(s, req, reply, func(ctx context.Context, a array.Array) (array.Volume, error) { return a.Get(ctx, req.Args) })
+	return answer(s, req, reply, nil, func(ctx context.Context, a array.Array) (array.Volume, error) { return a.Get(ctx, req.Args) })
 }
 
 func (s *service) List(req Request[pageArgs], reply *Reply[page[array.Volume]]) error {
-	return answer(s, req, reply, func(ctx context.Context, a array.Array) (p page[array.Volume], err error) {
+	return answer(s, req, reply, nil, func(ctx context.Context, a array.Array) (p page[array.Volume], err error) {
 		p.Items, p.Next, err = a.List(ctx, req.Args.Page)
 		return p, err
 	})
@@ -111,20 +115,16 @@ func (s *service) List(req Request[pageArgs], reply *Reply[page[array.Volume]]) 
 
 // ListSnapshots finds none on an array that takes none.
 func (s *service) ListSnapshots(req Request[pageArgs], reply *Reply[page[array.Snapshot]]) error {
-	return answer(s, req, reply, func(ctx context.Context, a array.Array) (p page[array.Snapshot], err error) {
-		if snapshotter, ok := a.(array.Snapshotter); ok {
-			p.Items, p.Next, err = snapshotter.ListSnapshots(ctx, req.Args.Volume, req.Args.Page)
-		}
+	return answer(s, req, reply, nil, func(ctx context.Context, a array.Snapshotter) (p page[array.Snapshot], err error) {
+		p.Items, p.Next, err = a.ListSnapshots(ctx, req.Args.Volume, req.Args.Page)
 		return p, err
 	})
 }
 
 // InspectHost knows of no grants on an array that cannot tell.
 func (s *service) InspectHost(req Request[string], reply *Reply[array.HostState]) error {
-	return answer(s, req, reply, func(ctx context.Context, a array.Array) (held array.HostState, err error) {
-		if inspector, ok := a.(array.HostInspector); ok {
-			held, err = inspector.InspectHost(ctx, req.Args)
-		}
+	return answer(s, req, reply, nil, func(ctx context.Context, a array.HostInspector) (array.HostState, error) {
+		held, err := a.InspectHost(ctx, req.Args)
 		return array.HostState{Grants: held.Grants, Name: held.Name, CHAPUser: withhold(held.CHAPUser), MutualCHAPUser: withhold(held.MutualCHAPUser)}, err
 	})
 }
@@ -138,61 +138,40 @@ func withhold(user string) string {
 
 // Describe says nothing of an array that cannot describe itself.
 func (s *service) Describe(req Request[nothing], reply *Reply[array.Description]) error {
-	return answer(s, req, reply, func(ctx context.Context, a array.Array) (array.Description, error) {
-		if describer, ok := a.(array.Describer); ok {
-			return describer.Describe(ctx)
-		}
-		return array.Description{}, nil
-	})
+	return answer(s, req, reply, nil, func(ctx context.Context, a array.Describer) (array.Description, error) { return a.Describe(ctx) })
 }
 
-var errNoImport = errors.New("it cannot import volumes")
+var (
+	errNoImport   = errors.New("it cannot import volumes")
+	errOnlyToLook = errors.New("the arrays were opened only to look at them")
+)
 
 func (s *service) Locate(req Request[string], reply *Reply[array.Candidate]) error {
-	return answer(s, req, reply, func(ctx context.Context, a array.Array) (array.Candidate, error) {
-		if importer, ok := a.(array.Importer); ok {
-			return importer.Locate(ctx, req.Args)
-		}
-		return array.Candidate{}, errNoImport
+	return answer(s, req, reply, errNoImport, func(ctx context.Context, a array.Importer) (array.Candidate, error) {
+		return a.Locate(ctx, req.Args)
 	})
 }
 
 func (s *service) LocateTarget(req Request[targetArgs], reply *Reply[array.Candidate]) error {
-	return answer(s, req, reply, func(ctx context.Context, a array.Array) (array.Candidate, error) {
-		if locator, ok := a.(array.TargetLocator); ok {
-			return locator.LocateTarget(ctx, req.Args.Target, req.Args.LUN)
-		}
-		return array.Candidate{}, errNoImport
+	return answer(s, req, reply, errNoImport, func(ctx context.Context, a array.TargetLocator) (array.Candidate, error) {
+		return a.LocateTarget(ctx, req.Args.Target, req.Args.LUN)
 	})
 }
 
 func (s *service) Import(req Request[array.ImportRequest], reply *Reply[array.Volume]) error {
-	return answer(s, req, reply, func(ctx context.Context, a array.Array) (array.Volume, error) {
-		importer, err := s.importer(a)
-		if err != nil {
-			return array.Volume{}, err
+	return answer(s, req, reply, errNoImport, func(ctx context.Context, a array.Importer) (array.Volume, error) {
+		if s.purpose != ToTakeOver {
+			return array.Volume{}, errOnlyToLook
 		}
-		return importer.Import(ctx, req.Args)
+		return a.Import(ctx, req.Args)
 	})
 }
 
 func (s *service) Release(req Request[releaseArgs], reply *Reply[nothing]) error {
-	return answer(s, req, reply, func(ctx context.Context, a array.Array) (nothing, error) {
-		importer, err := s.importer(a)
-		if err != nil {
-			return nothing{}, err
+	return answer(s, req, reply, errNoImport, func(ctx context.Context, a array.Importer) (nothing, error) {
+		if s.purpose != ToTakeOver {
+			return nothing{}, errOnlyToLook
 		}
-		return nothing{}, importer.Release(ctx, req.Args.Handle, req.Args.Former)
+		return nothing{}, a.Release(ctx, req.Args.Handle, req.Args.Former)
 	})
-}
-
-func (s *service) importer(a array.Array) (array.Importer, error) {
-	importer, ok := a.(array.Importer)
-	switch {
-	case s.purpose != ToTakeOver:
-		return nil, errors.New("the arrays were opened only to look at them")
-	case !ok:
-		return nil, errNoImport
-	}
-	return importer, nil
 }
