@@ -136,8 +136,8 @@ func ParseMutable(a *fleet.Array, mutable map[string]string) (map[string]string,
 
 // CheckSnapshot refuses any parameter of a snapshot class that is not Kubernetes' own.
 func CheckSnapshot(parameters map[string]string) error {
-	if key, found := firstUnknown(ownKeys(parameters), nil); found {
-		return fmt.Errorf("unknown parameter %.64q: snapshot classes take none", key)
+	if unknown := unknownKeys(ownKeys(parameters), nil); len(unknown) > 0 {
+		return fmt.Errorf("unknown parameter %.64q: snapshot classes take none", unknown[0])
 	}
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/lunar-csi/lunar/internal/fleet"
 )
 
@@ -86,9 +88,7 @@ func arraysThatTake(arrays []*fleet.Array, parameters, mutable map[string]string
 	for _, a := range arrays {
 		traits := a.Backend.Traits()
 		keys := slices.Concat(commonKeys, traits.Parameters, traits.MutableParameters)
-		_, lacksKey := firstUnknown(parameters, keys)
-		_, lacksMutableKey := firstUnknown(mutable, traits.MutableParameters)
-		if !lacksKey && !lacksMutableKey {
+		if len(unknownKeys(parameters, keys)) == 0 && len(unknownKeys(mutable, traits.MutableParameters)) == 0 {
 			taking = append(taking, a)
 		}
 		allKeys, allMutableKeys = append(allKeys, keys...), append(allMutableKeys, traits.MutableParameters...)
@@ -97,22 +97,17 @@ func arraysThatTake(arrays []*fleet.Array, parameters, mutable map[string]string
 		return taking, nil
 	}
 	names := fleet.Names(arrays)
-	if key, found := firstUnknown(parameters, allKeys); found {
-		return nil, fmt.Errorf("%s %.64q for array %s: %s", unknownParameter, key, names, advice(key, allKeys))
+	if unknown := unknownKeys(parameters, allKeys); len(unknown) > 0 {
+		return nil, fmt.Errorf("%s %.64q for array %s: %s", unknownParameter, unknown[0], names, advice(unknown[0], allKeys))
 	}
-	if key, found := firstUnknown(mutable, allMutableKeys); found {
-		return nil, fmt.Errorf("unknown mutable parameter %.64q for array %s: %s", key, names, advice(key, allMutableKeys))
+	if unknown := unknownKeys(mutable, allMutableKeys); len(unknown) > 0 {
+		return nil, fmt.Errorf("unknown mutable parameter %.64q for array %s: %s", unknown[0], names, advice(unknown[0], allMutableKeys))
 	}
 	return nil, fmt.Errorf("no one array of %s takes all these parameters: keep to those of one type of array", names)
 }
 
-func firstUnknown(values map[string]string, known []string) (key string, found bool) {
-	for _, key := range slices.Sorted(maps.Keys(values)) {
-		if !slices.Contains(known, key) {
-			return key, true
-		}
-	}
-	return "", false
+func unknownKeys(values map[string]string, known []string) []string {
+	return sets.List(sets.KeySet(values).Delete(known...))
 }
 
 func advice(key string, known []string) string {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/lunar-csi/lunar/internal/csi/ids"
 	"github.com/lunar-csi/lunar/internal/fleet"
@@ -29,19 +30,13 @@ func Candidates(arrays []*fleet.Array, requirement *csi.TopologyRequirement) []*
 
 // firstReaching returns the index of the first topology that reaches the array, else their count.
 func firstReaching(topologies []*csi.Topology, a *fleet.Array) int {
-	if i := slices.IndexFunc(topologies, func(t *csi.Topology) bool { return reaches(t, a) }); i >= 0 {
+	reaches := func(t *csi.Topology) bool {
+		return labels.SelectorFromSet(a.Topology).Matches(labels.Set(t.GetSegments()))
+	}
+	if i := slices.IndexFunc(topologies, reaches); i >= 0 {
 		return i
 	}
 	return len(topologies)
-}
-
-func reaches(topology *csi.Topology, a *fleet.Array) bool {
-	for key, want := range a.Topology {
-		if value, ok := topology.GetSegments()[key]; !ok || value != want {
-			return false
-		}
-	}
-	return true
 }
 
 // Topology returns where the array's volumes can be used. It always asks for the key that every node reports: the

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -135,17 +136,12 @@ func (s Serials) Forget(ctx context.Context, name string) (bool, error) {
 }
 
 // holding returns the ConfigMaps that have a note for the name.
-func (s Serials) holding(ctx context.Context, name string) (holders []v1.ConfigMap, err error) {
+func (s Serials) holding(ctx context.Context, name string) ([]v1.ConfigMap, error) {
 	found, err := s.find(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, stored := range found {
-		if _, noted := stored.Data[name]; noted {
-			holders = append(holders, stored)
-		}
-	}
-	return holders, nil
+	return slices.DeleteFunc(found, func(stored v1.ConfigMap) bool {
+		_, noted := stored.Data[name]
+		return !noted
+	}), err
 }
 
 func (s Serials) find(ctx context.Context) ([]v1.ConfigMap, error) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -31,9 +32,7 @@ type Registrar struct {
 	registrationv1.UnimplementedRegistrationServer
 	socket, endpoint string
 	interval         time.Duration
-
-	mu     sync.Mutex
-	status error
+	status           atomic.Pointer[error]
 }
 
 // New checks the kubelet's directory. endpoint is the CSI socket's path, as the kubelet sees it.
@@ -45,7 +44,7 @@ func New(kubeletDir, endpoint string) (*Registrar, error) {
 		}
 	}
 	r := &Registrar{socket: filepath.Join(kubeletDir, registryDir, ids.DriverName+"-reg.sock"), endpoint: endpoint, interval: checkInterval}
-	r.status = r.unanswered()
+	r.setStatus(r.unanswered())
 	return r, nil
 }
 
@@ -54,17 +53,9 @@ func (r *Registrar) unanswered() error {
 }
 
 // Status returns nil once the kubelet has accepted the driver, and else the reason.
-func (r *Registrar) Status() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.status
-}
+func (r *Registrar) Status() error { return *r.status.Load() }
 
-func (r *Registrar) setStatus(err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.status = err
-}
+func (r *Registrar) setStatus(err error) { r.status.Store(&err) }
 
 // Run keeps the driver registered until the context ends. A new socket makes the kubelet try again.
 func (r *Registrar) Run(ctx context.Context) error {
