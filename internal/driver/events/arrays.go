@@ -8,13 +8,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	typedv1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/pager"
 
 	"github.com/lunar-csi/lunar/internal/csi/ids"
+	"github.com/lunar-csi/lunar/internal/driver/kube"
 	"github.com/lunar-csi/lunar/pkg/controller"
 )
 
@@ -78,17 +76,12 @@ func (w *arrayWatcher) allWell(arrays map[string]controller.ArrayHealth) bool {
 
 func (r recorder) listBound(ctx context.Context) (map[ids.ID]*corev1.ObjectReference, error) {
 	claims := map[ids.ID]*corev1.ObjectReference{}
-	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return r.client.PersistentVolumes().List(ctx, options)
-	})
-	err := pages.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
-		pv := object.(*corev1.PersistentVolume)
+	err := kube.Each(ctx, r.client.PersistentVolumes().List, func(pv *corev1.PersistentVolume) {
 		if claim := claimOf(pv); claim != nil {
 			if id, err := ids.Parse(pv.Spec.CSI.VolumeHandle); err == nil {
 				claims[id] = claim
 			}
 		}
-		return nil
 	})
 	return claims, err
 }

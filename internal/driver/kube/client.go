@@ -9,10 +9,12 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/pager"
 	"k8s.io/klog/v2"
 
 	"github.com/lunar-csi/lunar/internal/base/version"
@@ -66,6 +68,17 @@ func Clients() (api, watcher kubernetes.Interface, err error) {
 	config.Timeout = 0
 	watcher, err = kubernetes.NewForConfig(config)
 	return api, watcher, err
+}
+
+// Each visits all the objects of a listing, which it reads in pages.
+func Each[Item, List runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), visit func(Item)) error {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return list(ctx, options)
+	})
+	return pages.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
+		visit(object.(Item))
+		return nil
+	})
 }
 
 // NodeLabels returns the named labels of a Node, all of which must be set. It waits out a short outage,

@@ -35,7 +35,7 @@ func Run(ctx context.Context, o Options) doctor.Report {
 		group   sync.WaitGroup
 		r       doctor.Report
 		volumes []doctor.Check
-		nodes   []doctor.NodeReport
+		nodes   []doctor.Part
 	)
 	group.Go(func() { r = o.checkArrays(ctx) })
 	arrays, err := o.openArrays(ctx)

@@ -21,15 +21,15 @@ import (
 
 const nodesAtOnce = 32
 
-func (o Options) checkNodes(ctx context.Context, arrays []*fleet.Array) []doctor.NodeReport {
+func (o Options) checkNodes(ctx context.Context, arrays []*fleet.Array) []doctor.Part {
 	nodes, routes := o.listNodes(ctx), o.routesTo(ctx, arrays)
 	names := sets.List(sets.New(o.Pods.NodeNames()...).Insert(slices.Collect(maps.Keys(nodes))...))
-	reports := make([]doctor.NodeReport, len(names))
+	reports := make([]doctor.Part, len(names))
 	var group errgroup.Group
 	group.SetLimit(nodesAtOnce)
 	for i, name := range names {
 		group.Go(func() error {
-			reports[i] = doctor.NodeReport{Name: name, Checks: o.checkNode(ctx, name, nodes[name], routes)}
+			reports[i] = doctor.Part{Name: name, Checks: o.checkNode(ctx, name, nodes[name], routes)}
 			return nil
 		})
 	}

@@ -48,12 +48,10 @@ func (e examination) run(ctx context.Context) []Check {
 		return append(checks, fail(mendConnection, "%v", err).named("connection"))
 	}
 	checks = append(checks, pass("accepted").named("credentials"))
-	return append(checks, sideBySide(ctx, e.describe, e.space, e.health, e.access)...)
-}
-
-// sideBySide keeps one step that hangs from using up the others' time.
-func sideBySide(ctx context.Context, steps ...func(context.Context) []Check) []Check {
-	return slices.Concat(wait.All(steps, func(step func(context.Context) []Check) []Check { return step(ctx) })...)
+	// Side by side, so that one step that hangs does not use up the others' time.
+	steps := []func(context.Context) []Check{e.describe, e.space, e.health, e.access}
+	found := wait.All(steps, func(step func(context.Context) []Check) []Check { return step(ctx) })
+	return append(checks, slices.Concat(found...)...)
 }
 
 func callFailed(name string, err error) []Check {

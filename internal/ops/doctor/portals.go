@@ -7,9 +7,9 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
+	"github.com/lunar-csi/lunar/internal/base/wait"
 	"github.com/lunar-csi/lunar/internal/host/hostexec"
 	"github.com/lunar-csi/lunar/internal/host/iscsi"
 )
@@ -20,28 +20,23 @@ const portalTimeout = 5 * time.Second
 var errLeftOut = errors.New("outside portalNetworks")
 
 func (e examination) portals(ctx context.Context, portals []string) []Check {
-	var used atomic.Int64
-	var steps []func(context.Context) []Check
-	for _, portal := range portals {
-		steps = append(steps, func(ctx context.Context) []Check {
-			err := e.reach(ctx, portal)
-			if !errors.Is(err, errLeftOut) {
-				used.Add(1)
-			}
-			return []Check{e.judgePortal(portal, err).named(CheckPortal)}
-		})
+	checks, used := make([]Check, len(portals)), 0
+	for i, err := range wait.All(portals, func(portal string) error { return e.reach(ctx, portal) }) {
+		checks[i] = e.judgePortal(portals[i], err).named(CheckPortal)
+		if !errors.Is(err, errLeftOut) {
+			used++
+		}
 	}
-	checks := sideBySide(ctx, steps...)
 	root := hostexec.HostRoot()
 	if e.host() != nil {
 		checks = append(checks, selinuxChecks(root, portals)...)
 	}
 	switch {
-	case len(portals) > 0 && used.Load() == 0:
+	case len(portals) > 0 && used == 0:
 		return []Check{fail(Fix{Text: "Correct portalNetworks in the config."},
 			"none of %s is in portalNetworks %v", strings.Join(portals, ", "), e.PortalNetworks).named(CheckPortal)}
-	case used.Load() > 1 && slices.ContainsFunc(e.host(), Check.LacksMultipathd):
-		checks = append(checks, fail(installMultipath, "its %d portals need multipathd on this host", used.Load()).named("paths"))
+	case used > 1 && slices.ContainsFunc(e.host(), Check.LacksMultipathd):
+		checks = append(checks, fail(installMultipath, "its %d portals need multipathd on this host", used).named("paths"))
 	}
 	return readDistribution(root).chooseCommands(checks)
 }

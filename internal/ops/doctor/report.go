@@ -20,21 +20,15 @@ type Report struct {
 	Passed bool    `json:"passed"`
 	Host   []Check `json:"host,omitempty"`
 	// Config is set if the config could not be used.
-	Config *Check        `json:"config,omitempty"`
-	Arrays []ArrayReport `json:"arrays,omitempty"`
+	Config *Check `json:"config,omitempty"`
+	Arrays []Part `json:"arrays,omitempty"`
 	// Cluster holds the checks of the controller and the PersistentVolumes.
-	Cluster []Check      `json:"cluster,omitempty"`
-	Nodes   []NodeReport `json:"nodes,omitempty"`
+	Cluster []Check `json:"cluster,omitempty"`
+	Nodes   []Part  `json:"nodes,omitempty"`
 }
 
-// NodeReport holds the checks of one of a cluster's nodes.
-type NodeReport struct {
-	Name   string  `json:"name"`
-	Checks []Check `json:"checks"`
-}
-
-// ArrayReport holds one array's checks.
-type ArrayReport struct {
+// Part holds the checks of one array, or of one of a cluster's nodes.
+type Part struct {
 	Name   string  `json:"name"`
 	Checks []Check `json:"checks"`
 }
@@ -50,7 +44,7 @@ type Options struct {
 
 // Run checks the host and all arrays side by side. What has not answered when the context ends has failed.
 func Run(ctx context.Context, options Options) Report {
-	r := Report{Arrays: make([]ArrayReport, len(options.Arrays))}
+	r := Report{Arrays: make([]Part, len(options.Arrays))}
 	var wg sync.WaitGroup
 	host := sync.OnceValue(func() []Check {
 		if options.Host == nil {
@@ -59,7 +53,7 @@ func Run(ctx context.Context, options Options) Report {
 		return Host(ctx, *options.Host)
 	})
 	for i, a := range options.Arrays {
-		wg.Go(func() { r.Arrays[i] = ArrayReport{Name: a.Name, Checks: examination{a, host}.run(ctx)} })
+		wg.Go(func() { r.Arrays[i] = Part{Name: a.Name, Checks: examination{a, host}.run(ctx)} })
 	}
 	r.Host = host()
 	wg.Wait()

@@ -10,12 +10,11 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/pager"
 
 	"github.com/lunar-csi/lunar/internal/csi/ids"
+	"github.com/lunar-csi/lunar/internal/driver/kube"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
@@ -40,39 +39,28 @@ func readCluster(ctx context.Context, api *rest.Config) (*cluster, error) {
 	core, storage := client.CoreV1(), client.StorageV1()
 	c := &cluster{server: serverName(api), volumes: map[string][]*corev1.PersistentVolume{}, attached: map[string][]array.Host{}}
 	// Claims come first: one that is provisioned meanwhile then shows as the one, the other or both.
-	c.claims, err = listObjects[*corev1.PersistentVolumeClaim](ctx, core.PersistentVolumeClaims(metav1.NamespaceAll).List)
-	if err != nil {
+	addClaim := func(claim *corev1.PersistentVolumeClaim) { c.claims = append(c.claims, claim) }
+	if err := kube.Each(ctx, core.PersistentVolumeClaims(metav1.NamespaceAll).List, addClaim); err != nil {
 		return nil, err
 	}
-	volumes, err := listObjects[*corev1.PersistentVolume](ctx, core.PersistentVolumes().List)
-	if err != nil {
+	if err := kube.Each(ctx, core.PersistentVolumes().List, c.addVolume); err != nil {
 		return nil, err
 	}
-	for _, pv := range volumes {
-		if source := pv.Spec.CSI; source != nil && source.Driver == ids.DriverName {
-			c.volumes[source.VolumeHandle] = append(c.volumes[source.VolumeHandle], pv)
-		}
-	}
-	attachments, err := listObjects[*storagev1.VolumeAttachment](ctx, storage.VolumeAttachments().List)
-	for _, attachment := range attachments {
-		if pv := attachment.Spec.Source.PersistentVolumeName; pv != nil && attachment.Spec.Attacher == ids.DriverName {
-			host, _ := ids.ParseNodeID(attachment.Annotations[nodeIDAnnotation])
-			host.Name = attachment.Spec.NodeName
-			c.attached[*pv] = append(c.attached[*pv], host)
-		}
-	}
-	return c, err
+	return c, kube.Each(ctx, storage.VolumeAttachments().List, c.addAttachment)
 }
 
-func listObjects[Item, List runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error)) (items []Item, err error) {
-	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return list(ctx, options)
-	})
-	err = pages.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
-		items = append(items, object.(Item))
-		return nil
-	})
-	return items, err
+func (c *cluster) addVolume(pv *corev1.PersistentVolume) {
+	if source := pv.Spec.CSI; source != nil && source.Driver == ids.DriverName {
+		c.volumes[source.VolumeHandle] = append(c.volumes[source.VolumeHandle], pv)
+	}
+}
+
+func (c *cluster) addAttachment(attachment *storagev1.VolumeAttachment) {
+	if pv := attachment.Spec.Source.PersistentVolumeName; pv != nil && attachment.Spec.Attacher == ids.DriverName {
+		host, _ := ids.ParseNodeID(attachment.Annotations[nodeIDAnnotation])
+		host.Name = attachment.Spec.NodeName
+		c.attached[*pv] = append(c.attached[*pv], host)
+	}
 }
 
 // serverName leaves out the password that an address may hold.
