@@ -214,6 +214,7 @@ func (e *environment) testEncryptedXFS(t *testing.T) {
 	s.kubectl("label", "namespace", s.namespace, "pod-security.kubernetes.io/enforce=restricted")
 	assert.Contains(t, o.run("move", claim, "--to-class", s.smallArrayClass(), "--apply"), "keeps xfs")
 	s.onRawVolume("data", workspace.WriteUnlocked, "xfs_db -x -c 'agf 0' -c 'write -d freeblks 7' /dev/raw")
+	assert.Contains(t, o.refused("repair", claim), "its filesystem is damaged, and nothing was changed")
 	assert.Contains(t, o.run("repair", claim, "--apply"), "The xfs filesystem of claim "+claim+" is repaired")
 	s.kubectl("label", "namespace", s.namespace, "pod-security.kubernetes.io/enforce-")
 

@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lunar-csi/lunar/internal/csi/csiargs"
 	"github.com/lunar-csi/lunar/internal/ops/journal"
 	"github.com/lunar-csi/lunar/internal/ops/swap"
 	"github.com/lunar-csi/lunar/internal/ops/workspace"
@@ -87,7 +90,12 @@ func (o *operation) runJob(ctx context.Context) error {
 		return err
 	}
 	args := []string{"job", "fsck", device.Path, "--fs-type=" + settings.FSType, fmt.Sprint("--repair=", o.Apply), fmt.Sprint("--zero-log=", o.ZeroLog)}
-	message, err := o.scratch.RunJob(ctx, workspace.Job{Name: "fsck", Args: args, Devices: []workspace.Device{device}, Quiet: true})
+	job := workspace.Job{Name: "fsck", Args: args, Devices: []workspace.Device{device}, Quiet: true}
+	if settings.FSType != csiargs.Ext4 {
+		// xfs_repair flushes the device with BLKFLSBUF. If that is refused, it leaves the filesystem marked as unmountable.
+		job.Capabilities = []corev1.Capability{"SYS_ADMIN"}
+	}
+	message, err := o.scratch.RunJob(ctx, job)
 	if err != nil {
 		return err
 	}

@@ -33,6 +33,8 @@ type Job struct {
 	EnvFrom []corev1.EnvFromSource
 	Volumes []corev1.Volume
 	Mounts  []corev1.VolumeMount
+	// Capabilities are none by default.
+	Capabilities []corev1.Capability
 	// Quiet marks a Job that may print nothing for long. Any other is given up after the timeout without a new line.
 	Quiet bool
 }
@@ -46,8 +48,8 @@ func (s *Scratch) jobObject(j Job, tolerations []corev1.Toleration) *batchv1.Job
 			corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("64Mi"),
 		}},
 		SecurityContext: &corev1.SecurityContext{
-			// The device's node belongs to root. Owning it is all that the Job needs.
-			RunAsUser: new(int64(0)), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			// The device's node belongs to root. Owning it is all that most Jobs need.
+			RunAsUser: new(int64(0)), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}, Add: j.Capabilities},
 			AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
 			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		},
