@@ -103,6 +103,8 @@ func (e *environment) testRevertMoveRepair(t *testing.T) {
 	require.NoError(t, e.cluster.Apply(t.Context(), `{apiVersion: v1, kind: LimitRange, metadata: {name: large},
   spec: {limits: [{type: PersistentVolumeClaim, min: {storage: 1Gi}}]}}`, "--namespace", s.namespace))
 	assert.Contains(t, o.refused("repair", claim), "its filesystem is damaged, and nothing was changed")
+	// It would keep the snapshot controller from the claim too.
+	s.kubectl("delete", "limitrange", "large")
 	assert.Contains(t, o.runKilled(func(string) {}, "repair", claim, "--apply"), "lost+found. Move them back")
 	assert.Len(t, regexp.MustCompile("before-repair-").FindAllString(s.kubectl("get", "volumesnapshots", "--output=name"), -1), 1)
 	s.apply(rescue)
