@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -195,21 +196,51 @@ func (r *run) expire(ctx context.Context, units []unit, failures []error, began 
 	return nil
 }
 
-func (r *run) backUp(ctx context.Context, u unit) (err error) {
-	if err := ctx.Err(); err != nil {
+func (r *run) backUp(ctx context.Context, u unit) error {
+	// A handle that cannot be read names no array.
+	id, _ := ids.Parse(u.sources[0].volume.Spec.CSI.VolumeHandle)
+	if err := cmp.Or(ctx.Err(), r.checkResponsive(id.Array)); err != nil {
 		return err
 	}
 	w := *r.Workspace
 	w.Progress = func(line string) { r.Progress(u.String() + ": " + line) }
-	defer func() {
-		err = errors.Join(err, evenIfInterrupted(ctx, func(ctx context.Context) error { return removeTemporary(ctx, &w, u.id()) }))
-	}()
-	moment := time.Now().UTC().Truncate(time.Second)
-	snapshots, err := r.snapshotUnlessDown(ctx, &w, u)
-	if err != nil {
-		return err
+	w.Progress("taking a snapshot")
+	began := time.Now()
+	snapshots, err := takeSnapshots(ctx, &w, u)
+	taken := err == nil
+	if taken {
+		r.noteTimeout(id.Array, false)
+		err = r.saveAll(ctx, w.Scratch(u.id()), u, snapshots, began.UTC().Truncate(time.Second))
 	}
-	group, scratch := u.newGroup(), w.Scratch(u.id())
+	err = errors.Join(err, evenIfInterrupted(ctx, func(ctx context.Context) error { return removeTemporary(ctx, &w, u.id()) }))
+	if !taken {
+		// A snapshot that a full pool refuses at once is slow to go, since the snapshotter keeps trying it.
+		r.noteTimeout(id.Array, time.Since(began) >= w.Timeout)
+	}
+	return err
+}
+
+func (r *run) checkResponsive(array string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.timeouts[array] >= maxTimeouts {
+		return fmt.Errorf("array %s has not finished the last %d snapshots, so none was asked for: check it with csi-driver doctor", array, maxTimeouts)
+	}
+	return nil
+}
+
+func (r *run) noteTimeout(array string, timedOut bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if timedOut {
+		r.timeouts[array]++
+	} else {
+		delete(r.timeouts, array)
+	}
+}
+
+func (r *run) saveAll(ctx context.Context, scratch *workspace.Scratch, u unit, snapshots []workspace.Snapshot, moment time.Time) error {
+	group := u.newGroup()
 	for i, s := range u.sources {
 		s.record.Time, s.record.Group = moment, group
 		if err := r.save(ctx, scratch, s, snapshots[i]); err != nil {
@@ -217,28 +248,6 @@ func (r *run) backUp(ctx context.Context, u unit) (err error) {
 		}
 	}
 	return r.markSaved(ctx, u, moment)
-}
-
-func (r *run) snapshotUnlessDown(ctx context.Context, w *workspace.Workspace, u unit) ([]workspace.Snapshot, error) {
-	// A handle that cannot be read names no array.
-	id, _ := ids.Parse(u.sources[0].volume.Spec.CSI.VolumeHandle)
-	r.mu.Lock()
-	isDown := r.timeouts[id.Array] >= maxTimeouts
-	r.mu.Unlock()
-	if isDown {
-		return nil, fmt.Errorf("array %s has not finished the last %d snapshots, so none was asked for: check it with csi-driver doctor", id.Array, maxTimeouts)
-	}
-	w.Progress("taking a snapshot")
-	began := time.Now()
-	snapshots, err := takeSnapshots(ctx, w, u)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if err != nil && time.Since(began) >= w.Timeout {
-		r.timeouts[id.Array]++
-	} else {
-		delete(r.timeouts, id.Array)
-	}
-	return snapshots, err
 }
 
 // newGroup returns nil for a claim that is in none.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	kubetesting "k8s.io/client-go/testing"
@@ -238,5 +239,16 @@ func TestARunGoesOnAfterItHasLostItsTurn(t *testing.T) {
 			return ctx.Err()
 		}))
 		assert.Equal(t, 2, turns)
+	})
+}
+
+func TestAClaimThatIsBeingDeletedFailsAtOnce(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.addClaim("going", "one", "")
+		claim := w.claim("going")
+		claim.DeletionTimestamp = new(metav1.Now())
+		w.Update(claim)
+		require.ErrorContains(t, Run(w.t.Context(), w.space, w.options()), "it is being deleted")
+		assert.Empty(t, w.catalog.Backups)
 	})
 }

@@ -45,10 +45,13 @@ type Record struct {
 	// UID tells the claim from an earlier or later one of its name.
 	UID types.UID `json:"uid"`
 	// Time is no later than the moment that the backup shows.
-	Time      time.Time `json:"time"`
-	SizeBytes int64     `json:"sizeBytes"`
-	Group     *Group    `json:"group,omitempty"`
+	Time        time.Time `json:"time"`
+	SizeBytes   int64     `json:"sizeBytes"`
+	SectorBytes int       `json:"sectorBytes"`
+	Group       *Group    `json:"group,omitempty"`
 
+	// Request is the size that the claim asked for. An array may have given more.
+	Request         resource.Quantity                   `json:"request"`
 	Labels          map[string]string                   `json:"labels,omitempty"`
 	Annotations     map[string]string                   `json:"annotations,omitempty"`
 	AccessModes     []corev1.PersistentVolumeAccessMode `json:"accessModes"`
@@ -65,7 +68,7 @@ type Group struct {
 	Claims []string `json:"claims"`
 }
 
-// recordOf leaves the time, the size and the group to the caller.
+// recordOf leaves the time, the sizes and the group to the caller.
 func recordOf(cluster string, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (Record, error) {
 	settings, err := workspace.SettingsOf(pv)
 	if err != nil {
@@ -74,7 +77,7 @@ func recordOf(cluster string, claim *corev1.PersistentVolumeClaim, pv *corev1.Pe
 	r := Record{
 		Version: recordVersion, Cluster: cluster, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID,
 		Labels: claim.Labels, Annotations: maps.Clone(claim.Annotations), AccessModes: claim.Spec.AccessModes,
-		Class: swap.ClassOf(pv), Settings: settings,
+		Request: *claim.Spec.Resources.Requests.Storage(), Class: swap.ClassOf(pv), Settings: settings,
 	}
 	maps.DeleteFunc(r.Annotations, func(key, _ string) bool { return isBookkeeping(key) })
 	if claim.Spec.VolumeAttributesClassName != nil {
@@ -117,7 +120,7 @@ func (r Record) newClaim(name types.NamespacedName, class string) *corev1.Persis
 		ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name, Labels: maps.Clone(r.Labels), Annotations: r.Annotations},
 		Spec:       corev1.PersistentVolumeClaimSpec{AccessModes: r.AccessModes, StorageClassName: &class, VolumeMode: new(corev1.PersistentVolumeFilesystem)},
 	}
-	claim.Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(r.SizeBytes, resource.BinarySI)}
+	claim.Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: r.Request}
 	if r.Settings.Block {
 		claim.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lunar-csi/lunar/internal/csi/ids"
@@ -25,6 +26,7 @@ func goldenRecord(t *testing.T) Record {
 		},
 	}}
 	claim.Spec.AccessModes, claim.Spec.VolumeAttributesClassName = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod}, new("guarded")
+	claim.Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1G")}
 	pv := &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{StorageClassName: "encrypted", MountOptions: []string{"noatime"}}}
 	pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{
 		Driver: ids.DriverName, FSType: "xfs", VolumeAttributes: map[string]string{"encryption": "luks2", "formatIfBlank": "true"},
@@ -33,6 +35,7 @@ func goldenRecord(t *testing.T) Record {
 	record, err := recordOf("prod", claim, pv)
 	require.NoError(t, err)
 	record.Time, record.SizeBytes, record.Group = epoch, 1<<30, &Group{Name: "db", ID: "K4ZT", Claims: []string{"data", "log"}}
+	record.SectorBytes = 512
 	return record
 }
 
@@ -44,6 +47,8 @@ func TestTheRecordKeepsItsFormat(t *testing.T) {
 	stored, err := backupOf(restic.Snapshot{ID: "id", Tags: []string{"a user's", "lunar-record=" + base64.StdEncoding.EncodeToString(golden)}})
 	require.NoError(t, err)
 	assert.Equal(t, Backup{"id", record}, stored)
+
+	assert.Equal(t, "1G", stored.newClaim(stored.Claim(), "").Spec.Resources.Requests.Storage().String(), "as the claim's manifest has it")
 
 	names, err := os.ReadFile("testdata/names-v1.golden")
 	require.NoError(t, err)

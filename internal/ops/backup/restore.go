@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/lunar-csi/lunar/internal/driver/kube"
 	"github.com/lunar-csi/lunar/internal/ops/journal"
 	"github.com/lunar-csi/lunar/internal/ops/replace"
 	"github.com/lunar-csi/lunar/internal/ops/swap"
@@ -50,29 +51,16 @@ func Restore(ctx context.Context, w *workspace.Workspace, o RestoreOptions) erro
 	if err != nil {
 		return err
 	}
-	if !o.Apply || o.Abort {
-		for _, request := range requests {
-			err = errors.Join(err, replace.Run(ctx, w, request))
-		}
-		return err
+	if o.Apply && !o.Abort {
+		return restoreTogether(ctx, w, requests)
 	}
-	// No claim of a group is to be restored if another would be refused.
-	for _, trial := range requests[1:] {
-		trial.Apply, trial.Out = false, io.Discard
-		if err := replace.Run(ctx, w, trial); err != nil {
-			return err
-		}
+	for _, request := range requests {
+		err = errors.Join(err, replace.Run(ctx, w, request))
 	}
-	for i, request := range requests {
-		err := replace.Run(ctx, w, request)
-		if err != nil && i > 0 {
-			return fmt.Errorf("%w\nThe claims named before it are restored: start no pod until the same command has restored them all", err)
-		}
-		if err != nil {
-			return err
-		}
+	if o.Abort && err == nil {
+		return releaseAll(ctx, w, requests)
 	}
-	return nil
+	return err
 }
 
 func (o RestoreOptions) requests(ctx context.Context, w *workspace.Workspace) (requests []replace.Request, _ error) {
@@ -224,6 +212,9 @@ func (r restoration) plan(ctx context.Context, claim *corev1.PersistentVolumeCla
 		return replace.Plan{}, err
 	}
 	class, err := r.class(ctx, b.Class, pv)
+	if err == nil && workspace.ArrayNamedBy(class) == "" {
+		class, err = r.place(ctx, class, pv)
+	}
 	if err != nil {
 		return replace.Plan{}, err
 	}
@@ -265,6 +256,29 @@ func (r restoration) class(ctx context.Context, sourceClass string, pv *corev1.P
 		return nil, fmt.Errorf("there is no StorageClass %s: name one from kubectl get storageclass with --to-class", name)
 	}
 	return class, err
+}
+
+// place chooses the array for a class that names none. A claim stays on its own, unless that is lost or another class
+// is asked for. Else it joins the first claim, so that one pod can have both, and one snapshot can cover them.
+func (r restoration) place(ctx context.Context, class *storagev1.StorageClass, old *corev1.PersistentVolume) (*storagev1.StorageClass, error) {
+	if old != nil && r.ToClass == "" {
+		notes, err := kube.Serials{Client: r.Kube.CoreV1(), Namespace: r.Namespace}.Read(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if array := workspace.ArrayOf(old); notes.All()[array].Lost.IsZero() {
+			return workspace.OnArray(class, array), nil
+		}
+	}
+	if r.source == r.Claims[0] {
+		return class, nil
+	}
+	// By the time that this plan is carried out, the first claim is restored.
+	_, first, err := swap.ReadBound(ctx, r.Kube, r.target(r.Claims[0]))
+	if first == nil || first.Spec.CSI == nil {
+		return class, err
+	}
+	return workspace.OnArray(class, workspace.ArrayOf(first)), nil
 }
 
 func (r restoration) fill(ctx context.Context, s *workspace.Scratch, target workspace.Device, _ *corev1.PersistentVolume) error {

@@ -142,3 +142,61 @@ func TestHalfAGroupIsNotFinishedFromALaterBackup(t *testing.T) {
 		assert.NoError(t, w.restore(w.t.Context(), RestoreOptions{}, "data", "log"))
 	})
 }
+
+func TestNoPodGetsHalfARestoredGroup(t *testing.T) {
+	for n, died := 1, true; died; n++ {
+		inWorld(t, func(w *world) {
+			w.addClaim("data", "one", "yesterday", GroupLabel, "db")
+			w.addClaim("log", "one", "yesterday", GroupLabel, "db")
+			w.backUp("data")
+			w.write("data", "today")
+			w.write("log", "today")
+			restore := func(ctx context.Context) error { return w.restore(ctx, RestoreOptions{}, "data", "log") }
+			died = w.kill(n, restore)
+			for _, claim := range []string{"data", "log"} {
+				if pod := kubesim.Pod("shop", "db", claim); w.Add(pod) == nil {
+					require.Equal(w.t, w.holds("shop", "data"), w.holds("shop", "log"), "killed at %d", n)
+					w.Delete(pod)
+				}
+			}
+			require.NoError(w.t, restore(w.t.Context()), "killed at %d", n)
+			require.Equal(w.t, "yesterday yesterday", w.holds("shop", "data")+" "+w.holds("shop", "log"))
+			w.requireNothingLeft()
+		})
+		require.False(t, t.Failed())
+	}
+}
+
+func TestAGroupWhoseSecondClaimFailsStaysHeld(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.addClaim("data", "one", "", GroupLabel, "db")
+		w.addClaim("log", "one", "", GroupLabel, "db")
+		w.backUp("data")
+		w.refuse = func(t task) string {
+			if t.Load != nil && t.Load.Name == "log" {
+				return "the repository is damaged"
+			}
+			return ""
+		}
+		require.ErrorContains(t, w.restore(w.t.Context(), RestoreOptions{}, "data", "log"), "all stay held")
+		require.ErrorContains(t, w.Add(kubesim.Pod("shop", "db", "data")), "is held by csi-driver restore")
+		require.NoError(t, w.restore(w.t.Context(), RestoreOptions{Abort: true}, "data", "log"))
+		w.requireNothingLeft()
+	})
+}
+
+func TestAClassWithoutAnArrayKeepsClaimsTogether(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.addClaim("data", "two", "")
+		w.addClaim("log", "two", "")
+		w.backUp("data", "log")
+		w.Delete(kubesim.Class("two", nil))
+		w.MustAdd(kubesim.Class("two", nil))
+		w.Delete(w.claim("log"))
+		require.NoError(t, w.restore(w.t.Context(), RestoreOptions{}, "data", "log"))
+		for _, claim := range []string{"data", "log"} {
+			_, pv, _ := w.Bound("shop", claim)
+			assert.Contains(t, pv.Spec.CSI.VolumeHandle, ":san2:", claim)
+		}
+	})
+}

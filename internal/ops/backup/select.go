@@ -163,6 +163,8 @@ func (r *run) volumeOf(ctx context.Context, claim *corev1.PersistentVolumeClaim)
 		return nil, err
 	case pv.Spec.CSI == nil || pv.Spec.CSI.Driver != ids.DriverName:
 		return nil, errNotOurs
+	case claim.DeletionTimestamp != nil:
+		return nil, errors.New("it is being deleted, and Kubernetes takes no snapshot of such a claim: set its volume to Retain to keep the data")
 	}
 	return pv, nil
 }

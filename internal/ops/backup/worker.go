@@ -100,7 +100,7 @@ func (w worker) save(ctx context.Context, path string, t saveTask) (string, erro
 		return "", err
 	}
 	b, began := Backup{Record: t.Record}, time.Now()
-	b.SizeBytes = device.Size()
+	b.SizeBytes, b.SectorBytes = device.Size(), device.SectorSize()
 	var summer *blockcopy.Summer
 	written, err := w.repository.Write(ctx, restic.Stream{
 		Host: b.Cluster, Name: b.fileName(), Tags: b.tags(), Time: b.Time, Size: b.SizeBytes,
@@ -164,6 +164,9 @@ func (w worker) load(ctx context.Context, path string, b Backup) (string, error)
 		return "", err
 	}
 	defer device.Close()
+	if err := device.CheckSectors(b.SectorBytes); err != nil {
+		return "", err
+	}
 	var summary blockcopy.Summary
 	err = w.repository.Read(ctx, b.snapshot(), func(content io.Reader) (err error) {
 		summary, err = blockcopy.Fill(ctx, device, content, b.SizeBytes, blockcopy.Progress(w.log, "restored", b.SizeBytes))

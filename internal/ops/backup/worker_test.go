@@ -76,7 +76,7 @@ func TestAVolumeComesBackWholeAndThin(t *testing.T) {
 
 	backups := b.list().Backups
 	require.Len(t, backups, 1)
-	record.SizeBytes = 8 << 20
+	record.SizeBytes, record.SectorBytes = 8<<20, 0
 	assert.Equal(t, record, backups[0].Record)
 	message, err = b.work(task{Device: target, Load: &backups[0]}, io.Discard)
 	require.NoError(t, err)

@@ -53,6 +53,15 @@ func TestACopyIsEqualAndStaysThin(t *testing.T) {
 	assert.Less(t, info.Sys().(*syscall.Stat_t).Blocks*512, int64(chunkSize))
 }
 
+func TestLargerSectorsAreRefused(t *testing.T) {
+	small, large := newDevice(t, 1<<20, nil), newDevice(t, 1<<20, nil)
+	small.sectorSize, large.sectorSize = 512, 4096
+	_, err := Copy(t.Context(), large, small, io.Discard)
+	require.ErrorContains(t, err, "has sectors of 4096 bytes")
+	_, err = Copy(t.Context(), small, large, io.Discard)
+	assert.NoError(t, err)
+}
+
 func TestATargetThatWasNotBlankFailsToVerify(t *testing.T) {
 	_, err := Copy(t.Context(), newDevice(t, 1<<20, map[int64][]byte{1 << 19: {9}}), newDevice(t, 1<<20, map[int64][]byte{0: {1}}), io.Discard)
 	assert.ErrorContains(t, err, "reads back other data")

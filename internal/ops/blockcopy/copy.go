@@ -31,6 +31,9 @@ func CheckFormatted(d *Device, volumeID string) error {
 
 // Copy fills a new device from another, and verifies it.
 func Copy(ctx context.Context, dst, src *Device, log io.Writer) (Summary, error) {
+	if err := dst.CheckSectors(src.sectorSize); err != nil {
+		return Summary{}, err
+	}
 	summary, err := Fill(ctx, dst, src.Reader(), src.size, Progress(log, "copied", src.size))
 	if err != nil {
 		return Summary{}, err

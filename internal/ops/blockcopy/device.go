@@ -22,6 +22,8 @@ const (
 type Device struct {
 	file *os.File
 	size int64
+	// sectorSize is 0 for a plain file.
+	sectorSize int
 }
 
 // Open opens a block device. A plain file does too.
@@ -41,12 +43,28 @@ func Open(path string, writable bool) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	size, err := file.Seek(0, io.SeekEnd)
+	d := &Device{file: file}
+	d.size, err = file.Seek(0, io.SeekEnd)
+	if err == nil && !info.Mode().IsRegular() {
+		d.sectorSize, err = unix.IoctlGetInt(int(file.Fd()), unix.BLKSSZGET)
+	}
 	if err != nil {
 		file.Close()
 		return nil, err
 	}
-	return &Device{file, size}, nil
+	return d, nil
+}
+
+// SectorSize returns the smallest unit that the device reads or writes, in bytes.
+func (d *Device) SectorSize() int { return d.sectorSize }
+
+// CheckSectors refuses a device that is to get content which was laid out for smaller sectors.
+func (d *Device) CheckSectors(source int) error {
+	if d.sectorSize > source {
+		return fmt.Errorf("the new volume has sectors of %d bytes, and the data was written for sectors of %d, so it might not mount: "+
+			"use an array with such sectors, or copy the files", d.sectorSize, source)
+	}
+	return nil
 }
 
 // Size returns the device's size in bytes.

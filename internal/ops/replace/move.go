@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,9 +27,9 @@ func Move(ctx context.Context, w *workspace.Workspace, req Request, className st
 		if err != nil {
 			return Plan{}, fmt.Errorf("%w: see kubectl get storageclass", err)
 		}
-		array := strings.TrimSpace(class.Parameters["array"])
-		if swap.ClassOf(pv) == className && (array == "" || array == arrayOf(pv)) {
-			return Plan{Done: fmt.Sprintf("claim %s is in class %s, on array %s", req.Claim, className, arrayOf(pv))}, nil
+		array := workspace.ArrayNamedBy(class)
+		if swap.ClassOf(pv) == className && (array == "" || array == workspace.ArrayOf(pv)) {
+			return Plan{Done: fmt.Sprintf("claim %s is in class %s, on array %s", req.Claim, className, workspace.ArrayOf(pv))}, nil
 		}
 		settings, err := workspace.SettingsOf(pv)
 		if err != nil {
@@ -43,9 +42,9 @@ func Move(ctx context.Context, w *workspace.Workspace, req Request, className st
 			settings.LUKSSecret = luksSecret
 		}
 		plan := Plan{Volume: workspace.Volume{Class: class, Settings: settings, SizeBytes: pv.Spec.Capacity.Storage().Value(), Beside: pv}}
-		plan.Notes = []string{"the claim's snapshots stay on array " + arrayOf(pv)}
+		plan.Notes = []string{"the claim's snapshots stay on array " + workspace.ArrayOf(pv)}
 		if array == "" {
-			plan.Notes = append(plan.Notes, fmt.Sprintf("class %s names no array, so the new volume may be on %s again", className, arrayOf(pv)))
+			plan.Notes = append(plan.Notes, fmt.Sprintf("class %s names no array, so the new volume may be on %s again", className, workspace.ArrayOf(pv)))
 		}
 		if swap.ClassOf(pv) != className {
 			plan.Notes = append(plan.Notes, "the claim's storageClassName changes: change it in any manifest that you apply again")

@@ -180,10 +180,8 @@ func (o *operation) printResult() {
 }
 
 func describe(pv *corev1.PersistentVolume) string {
-	return pv.Name + " on array " + arrayOf(pv)
+	return pv.Name + " on array " + workspace.ArrayOf(pv)
 }
-
-func arrayOf(pv *corev1.PersistentVolume) string { return arrayIn(pv.Spec.CSI.VolumeHandle) }
 
 func arrayIn(handle string) string {
 	// A handle that is not Lunar's names no array.

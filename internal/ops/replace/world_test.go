@@ -99,7 +99,7 @@ func (w *world) state() []string {
 		case pv.Spec.ClaimRef.UID == "":
 			role = "reserved"
 		}
-		lines = append(lines, fmt.Sprintf("%s: %s %s %s %s", role, pv.Spec.StorageClassName, arrayOf(&pv),
+		lines = append(lines, fmt.Sprintf("%s: %s %s %s %s", role, pv.Spec.StorageClassName, workspace.ArrayOf(&pv),
 			pv.Spec.PersistentVolumeReclaimPolicy, w.Disks[pv.Spec.CSI.VolumeHandle].Data))
 	}
 	slices.Sort(lines)

@@ -33,7 +33,9 @@ type Hold struct {
 	Claim       *corev1.PersistentVolumeClaim
 }
 
-func (h Hold) name() string { return "lunar-hold-" + h.ID }
+const holdPrefix = "lunar-hold-"
+
+func (h Hold) name() string { return holdPrefix + h.ID }
 
 func (h Hold) meta() metav1.ObjectMeta {
 	return metav1.ObjectMeta{Name: h.name(), Labels: map[string]string{HoldLabel: h.Claim.Namespace}}
@@ -80,7 +82,8 @@ func (h Hold) Take(ctx context.Context) error {
 		if latest := h.probe(ctx); ctx.Err() == nil {
 			answer = latest
 		}
-		return h.refused(answer), nil
+		// Of two holds on one claim, the API server names only one.
+		return refusedBy(holdPrefix, answer), nil
 	})
 	if err != nil {
 		return fmt.Errorf("%w: ValidatingAdmissionPolicy %s is not seen to work, since a trial gets the answer: %s: "+
@@ -95,7 +98,7 @@ func (h Hold) probe(ctx context.Context) error {
 	trial, api := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}, h.Cluster.CoreV1()
 	claim := Rebound(h.Claim, &corev1.PersistentVolume{})
 	_, claimErr := api.PersistentVolumeClaims(claim.Namespace).Create(ctx, claim, trial)
-	if claimErr == nil || apierrors.IsAlreadyExists(claimErr) || h.refused(claimErr) {
+	if claimErr == nil || apierrors.IsAlreadyExists(claimErr) || refusedBy(holdPrefix, claimErr) {
 		return claimErr
 	}
 	source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name}}
@@ -107,14 +110,14 @@ func (h Hold) probe(ctx context.Context) error {
 			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		}}},
 	}}, trial)
-	if h.refused(podErr) {
+	if refusedBy(holdPrefix, podErr) {
 		return podErr
 	}
 	return claimErr
 }
 
-func (h Hold) refused(err error) bool {
-	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), h.name())
+func refusedBy(policy string, err error) bool {
+	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), policy)
 }
 
 // Stands reports whether the hold is still there.
@@ -137,7 +140,7 @@ func (h Hold) Release(ctx context.Context) error {
 	if err := api.ValidatingAdmissionPolicies().Delete(ctx, h.name(), metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	return wait.UntilRemote(ctx, func() (bool, error) { return !h.refused(h.probe(ctx)), nil })
+	return wait.UntilRemote(ctx, func() (bool, error) { return !refusedBy(h.name(), h.probe(ctx)), nil })
 }
 
 // AwaitUnused refuses a claim that a pod names, and waits for the detach that follows the last pod. Under a hold,

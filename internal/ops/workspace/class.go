@@ -27,6 +27,7 @@ const (
 const (
 	provisionerPrefix = "csi.storage.k8s.io/"
 	keyFSType         = provisionerPrefix + "fstype"
+	keyArray          = "array"
 	nodeStage         = "node-stage"
 )
 
@@ -75,11 +76,29 @@ func (w *Workspace) ClassFor(ctx context.Context, pv *corev1.PersistentVolume) (
 		if err != nil {
 			return nil, err
 		}
-		if found != nil && found.Provisioner == ids.DriverName {
+		// An imported volume's class may be for another array.
+		if found != nil && found.Provisioner == ids.DriverName && slices.Contains([]string{"", ArrayOf(pv)}, ArrayNamedBy(found)) {
 			base = found
 		}
 	}
 	return classLike(pv, base), nil
+}
+
+// ArrayOf returns the name of a volume's array, or nothing if its ID is not Lunar's.
+func ArrayOf(pv *corev1.PersistentVolume) string {
+	id, _ := ids.Parse(pv.Spec.CSI.VolumeHandle)
+	return id.Array
+}
+
+// ArrayNamedBy returns nothing for a class that may use any array.
+func ArrayNamedBy(c *storagev1.StorageClass) string { return strings.TrimSpace(c.Parameters[keyArray]) }
+
+// OnArray returns a class that is like this one, and uses only that array.
+func OnArray(c *storagev1.StorageClass, array string) *storagev1.StorageClass {
+	c = c.DeepCopy()
+	c.Parameters = parametersOf(c)
+	c.Parameters[keyArray] = array
+	return c
 }
 
 func classLike(pv *corev1.PersistentVolume, base *storagev1.StorageClass) *storagev1.StorageClass {
@@ -115,13 +134,17 @@ func (v Volume) Check() (notes []string, _ error) {
 	if !v.Block && v.FSType != "" && v.FSType != p.fsType() {
 		notes = append(notes, fmt.Sprintf("the new volume keeps %s and its mount options, though class %s is for %s", v.FSType, v.Class.Name, p.fsType()))
 	}
+	if !v.Block && v.FSType == "" && !slices.Equal(v.MountOptions, v.Class.MountOptions) {
+		notes = append(notes, fmt.Sprintf("the new volume names no filesystem, so it keeps its own mount options, and not those of class %s", v.Class.Name))
+	}
 	return notes, nil
 }
 
 // temporaryClass is the volume's class with its settings. It binds at once, since no pod of the user's will come to choose a node.
 func (v Volume) temporaryClass(meta metav1.ObjectMeta, topologies []corev1.TopologySelectorTerm) *storagev1.StorageClass {
 	p, mountOptions := parametersOf(v.Class), v.Class.MountOptions
-	if v.Block || p.fsType() != cmp.Or(v.FSType, csiargs.Ext4) {
+	// A volume that names no filesystem may have been imported with any.
+	if v.Block || p.fsType() != v.FSType {
 		mountOptions = v.MountOptions
 		delete(p, csiargs.KeyMkfsOptions)
 	}

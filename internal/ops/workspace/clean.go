@@ -30,6 +30,10 @@ func (s *Scratch) RemoveViews(ctx context.Context) error {
 
 // LetGo is RemoveViews for the views of one volume. It does not wait for the others, whose array may be down.
 func (s *Scratch) LetGo(ctx context.Context, pv *corev1.PersistentVolume) error {
+	// A Job that hangs on another volume is no reason to keep this one.
+	if views, err := s.viewsOf(ctx, pv.Spec.CSI.VolumeHandle); len(views) == 0 {
+		return err
+	}
 	return s.inTurn(ctx, s.removeJobs, func(ctx context.Context) (string, error) { return s.removeViewsOf(ctx, pv.Spec.CSI.VolumeHandle) })
 }
 
@@ -66,7 +70,7 @@ func (s *Scratch) removeJobs(ctx context.Context) (string, error) {
 	if err != nil || len(pods.Items) == 0 {
 		return "", err
 	}
-	return "pod " + s.Namespace + "/" + pods.Items[0].Name + " to end", nil
+	return "pod " + s.Namespace + "/" + pods.Items[0].Name + " to end: if its array or its node is down, bring that back or give it up", nil
 }
 
 func (s *Scratch) removeViews(ctx context.Context) (string, error) { return s.removeViewsOf(ctx, "") }

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lunar-csi/lunar/internal/base/wait"
+	"github.com/lunar-csi/lunar/internal/csi/ids"
 )
 
 const (
@@ -55,7 +56,10 @@ func (s *Scratch) jobObject(j Job, tolerations []corev1.Toleration) *batchv1.Job
 		},
 	}
 	volumes := append(slices.Clone(j.Volumes), corev1.Volume{Name: "tmp", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+	nodeLabels := map[string]string{corev1.LabelOSStable: "linux"}
 	for _, device := range j.Devices {
+		// An imported volume has no node affinity that would say so.
+		nodeLabels[ids.TopologyKey] = "true"
 		claim := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: s.nameOf(device.name), ReadOnly: device.readOnly}
 		volumes = append(volumes, corev1.Volume{Name: device.name, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: claim}})
 		container.VolumeDevices = append(container.VolumeDevices, corev1.VolumeDevice{Name: device.name, DevicePath: device.Path})
@@ -70,7 +74,7 @@ func (s *Scratch) jobObject(j Job, tolerations []corev1.Toleration) *batchv1.Job
 		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: s.meta(j.Name).Labels}, Spec: corev1.PodSpec{
 			// OpenShift lets this account's pods run as root. The pod gets none of its rights.
 			ServiceAccountName: nodeAccount, AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
-			RestartPolicy: corev1.RestartPolicyNever, NodeSelector: map[string]string{corev1.LabelOSStable: "linux"},
+			RestartPolicy: corev1.RestartPolicyNever, NodeSelector: nodeLabels,
 			Tolerations: tolerations, ImagePullSecrets: s.pullSecrets, Containers: []corev1.Container{container}, Volumes: volumes,
 		}},
 	}}

@@ -105,10 +105,11 @@ func (w *Workspace) topologiesFor(ctx context.Context, v Volume) ([]corev1.Topol
 	return nil, errors.New("no working node has Lunar's driver and is in the class's allowedTopologies: see kubectl get nodes,csinodes")
 }
 
-// tolerationsFor lets a Job onto a tainted node only if no other reaches its volumes.
+// tolerationsFor lets a Job onto a tainted node only if no other reaches its volumes. One without any goes
+// where the controller may.
 func (w *Workspace) tolerationsFor(ctx context.Context, devices []Device) (tolerations []corev1.Toleration, _ error) {
 	if len(devices) == 0 {
-		return nil, nil
+		return w.tolerations, nil
 	}
 	var volumes []*corev1.PersistentVolume
 	for _, device := range devices {

@@ -160,8 +160,13 @@ func (s *Scratch) ViewSnapshot(ctx context.Context, name string, snapshot Snapsh
 	if err != nil {
 		return Device{}, err
 	}
-	// The source's own class might protect the copy from deletion.
-	v := Volume{Class: classLike(source, &storagev1.StorageClass{}), Settings: Settings{Block: true}, SizeBytes: snapshot.SizeBytes, Snapshot: &snapshot}
+	// The copy stays under the source's rules, such as its key and its folder, but must be free to go.
+	like, err := s.ClassFor(ctx, source)
+	if err != nil {
+		return Device{}, err
+	}
+	delete(like.Parameters, "deletionProtection")
+	v := Volume{Class: like, Settings: Settings{Block: true}, SizeBytes: snapshot.SizeBytes, Snapshot: &snapshot}
 	if v.SizeBytes == 0 {
 		v.SizeBytes = source.Spec.Capacity.Storage().Value()
 	}

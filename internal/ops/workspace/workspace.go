@@ -56,6 +56,7 @@ type Workspace struct {
 
 	pullPolicy  corev1.PullPolicy
 	pullSecrets []corev1.LocalObjectReference
+	tolerations []corev1.Toleration
 }
 
 // Find goes by the controller's ClusterRoleBinding, which only an administrator can make. Anyone can give a
@@ -85,7 +86,7 @@ func FindIn(ctx context.Context, c Clients, namespace string) (*Workspace, error
 	}
 	return &Workspace{
 		Clients: c, Pace: journal.Pace{Timeout: 5 * time.Minute, Progress: func(string) {}}, Namespace: namespace,
-		Image: pod.Containers[i].Image, pullPolicy: pod.Containers[i].ImagePullPolicy, pullSecrets: pod.ImagePullSecrets,
+		Image: pod.Containers[i].Image, pullPolicy: pod.Containers[i].ImagePullPolicy, pullSecrets: pod.ImagePullSecrets, tolerations: pod.Tolerations,
 	}, nil
 }
 

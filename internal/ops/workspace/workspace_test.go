@@ -62,6 +62,7 @@ func TestAJobHasNoPrivilegeAndOnlyTheTolerationsThatItNeeds(t *testing.T) {
 		c.RunJob = func(job *batchv1.Job, _ map[string]kubesim.Device) kubesim.Outcome {
 			pod := job.Spec.Template.Spec
 			assert.Len(t, pod.Tolerations, want)
+			assert.Equal(t, "true", pod.NodeSelector[ids.TopologyKey])
 			assert.False(t, *pod.AutomountServiceAccountToken)
 			assert.Equal(t, &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}, pod.Containers[0].SecurityContext.Capabilities)
 			assert.Equal(t, "lunar:test", pod.Containers[0].Image)
@@ -137,4 +138,36 @@ func TestAClaimStaysWhileItsVolumeMayHaveBeenMade(t *testing.T) {
 	require.ErrorContains(t, err, "the array does not answer")
 	require.ErrorContains(t, s.Clean(t.Context()), "the driver's answer")
 	assert.ElementsMatch(t, []string{"PersistentVolumeClaim test-new", "StorageClass test-new"}, c.Leftovers())
+}
+
+func TestASnapshotsCopyKeepsItsSourcesKeyButNotItsProtection(t *testing.T) {
+	c, s, _ := newCluster(t)
+	c.MustAdd(kubesim.Class("keyed", map[string]string{"kmsKeyID": "key", "deletionProtection": "true"}), kubesim.Claim("shop", "keyed", "keyed"))
+	claim, pv, _ := c.Bound("shop", "keyed")
+	snapshot, err := s.TakeSnapshot(t.Context(), claim, "nightly", "", nil)
+	require.NoError(t, err)
+	_, err = s.ViewSnapshot(t.Context(), "source", snapshot, pv)
+	require.NoError(t, err)
+	made, err := c.Kube.StorageV1().StorageClasses().Get(t.Context(), "test-source", metav1.GetOptions{})
+	require.NoError(t, err)
+	assert.Equal(t, "key", made.Parameters["kmsKeyID"])
+	assert.NotContains(t, made.Parameters, "deletionProtection")
+}
+
+func TestAnUnnamedFilesystemKeepsItsMountOptions(t *testing.T) {
+	_, s, _ := newCluster(t)
+	class := kubesim.Class("ext4", nil)
+	class.MountOptions = []string{"data=ordered"}
+	pv, err := s.Provision(t.Context(), "new", workspace.Volume{Class: class, Settings: workspace.Settings{MountOptions: []string{"noatime"}}})
+	require.NoError(t, err)
+	assert.Equal(t, []string{"noatime"}, pv.Spec.MountOptions)
+}
+
+func TestAHungJobKeepsOnlyTheVolumesThatItHas(t *testing.T) {
+	c, s, pv := newCluster(t)
+	c.MustAdd(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: kubesim.Namespace, Name: "hung", Labels: map[string]string{workspace.Label: "test"}}})
+	require.NoError(t, s.LetGo(t.Context(), pv))
+	_, err := s.View(t.Context(), "source", pv, workspace.Read)
+	require.NoError(t, err)
+	assert.ErrorContains(t, s.LetGo(t.Context(), pv), "pod lunar/hung to end")
 }
