@@ -7,8 +7,8 @@ import (
 
 // Auth is a way to prove who is calling. One value serves one [Client].
 type Auth interface {
-	// check reads the credential files.
-	check() error
+	// Check reads the credential files.
+	Check() error
 	credential(ctx context.Context, client *Client) (credential, error)
 	// refused takes note of a 401, and reports whether to try again. renewed is true on that second try.
 	refused(cred credential, renewed bool) bool
@@ -21,7 +21,7 @@ type credential struct {
 
 type noAuth struct{}
 
-func (noAuth) check() error                                            { return nil }
+func (noAuth) Check() error                                            { return nil }
 func (noAuth) credential(context.Context, *Client) (credential, error) { return credential{}, nil }
 func (noAuth) refused(credential, bool) bool                           { return false }
 
@@ -42,13 +42,13 @@ func Basic(user, passwordFile string) Auth {
 
 // fileAuth sends a file's secret with each request.
 type fileAuth struct {
-	*liveFile
+	*LiveFile[string]
 	spell func(secret string) credential
 }
 
 func (fileAuth) refused(credential, bool) bool { return false }
 
 func (a fileAuth) credential(context.Context, *Client) (credential, error) {
-	secret, err := a.value()
+	secret, err := a.Value()
 	return a.spell(secret), err
 }

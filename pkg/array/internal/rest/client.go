@@ -74,7 +74,7 @@ func New(settings Settings, options Options) (*Client, error) {
 	if options.Auth == nil {
 		options.Auth = noAuth{}
 	}
-	if err := options.Auth.check(); err != nil {
+	if err := options.Auth.Check(); err != nil {
 		return nil, err
 	}
 	options.MaxReplyBytes = cmp.Or(options.MaxReplyBytes, defaultMaxReplyBytes)

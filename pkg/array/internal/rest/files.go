@@ -9,18 +9,19 @@ import (
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
-// liveFile is a small file that is read at each use, so that a change needs no restart.
-type liveFile struct {
-	path string
-	read func(path string) (string, error)
+// LiveFile is a small file that is read at each use, so that a change needs no restart.
+type LiveFile[T comparable] struct {
+	Path string
+	// Read is given the last good value, to return again if the file has not changed.
+	Read func(path string, last T) (T, error)
 
 	mu      sync.Mutex
-	good    string
+	good    T
 	failing bool
 }
 
-func credentialFile(path string) *liveFile {
-	return &liveFile{path: path, read: func(path string) (string, error) {
+func credentialFile(path string) *LiveFile[string] {
+	return &LiveFile[string]{Path: path, Read: func(path, _ string) (string, error) {
 		secret, err := textfile.ReadCredential(path)
 		if err != nil {
 			return "", array.Errorf(array.ErrDenied, "%w", err)
@@ -29,23 +30,24 @@ func credentialFile(path string) *liveFile {
 	}}
 }
 
-func (f *liveFile) check() error {
-	_, err := f.value()
+// Check fails if the file has never been good.
+func (f *LiveFile[T]) Check() error {
+	_, err := f.Value()
 	return err
 }
 
-// value returns the file's content, or the last good one while the file is bad or being replaced.
-func (f *liveFile) value() (string, error) {
+// Value returns what the file holds, or the last good value while the file is bad or being replaced.
+func (f *LiveFile[T]) Value() (none T, _ error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	value, err := f.read(f.path)
+	value, err := f.Read(f.Path, f.good)
 	switch {
 	case err == nil:
 		f.good = value
-	case f.good == "":
-		return "", err
+	case f.good == none:
+		return none, err
 	case !f.failing:
-		klog.ErrorS(err, "Keeping the last good content of a file", "path", f.path)
+		klog.ErrorS(err, "Keeping the last good content of a file", "path", f.Path)
 	}
 	f.failing = err != nil
 	return f.good, nil

@@ -31,11 +31,11 @@ type LoginFunc func(ctx context.Context, anonymous *Client, user, password strin
 // Session logs in when first needed and sends the token in a header. When the token expires or the file
 // changes, it logs in again, once for all callers.
 func Session(user, passwordFile, header string, login LoginFunc) Auth {
-	return &session{liveFile: credentialFile(passwordFile), user: user, header: header, login: login}
+	return &session{LiveFile: credentialFile(passwordFile), user: user, header: header, login: login}
 }
 
 type session struct {
-	*liveFile
+	*LiveFile[string]
 	user, header string
 	login        LoginFunc
 	flight       singleflight.Group
@@ -70,7 +70,7 @@ func (s *session) credential(ctx context.Context, client *Client) (credential, e
 }
 
 func (s *session) token(ctx context.Context, client *Client) (string, error) {
-	password, err := s.value()
+	password, err := s.Value()
 	if err != nil {
 		return "", err
 	}
@@ -114,7 +114,7 @@ func (s *session) logIn(ctx context.Context, client *Client, password string) (s
 	if err == nil {
 		err = errors.New("the reply holds no token")
 	}
-	return "", kit.LoginFailure(kit.Redact(fmt.Errorf("log in with the password in %s: %w", s.path, err), []string{password}))
+	return "", kit.LoginFailure(kit.Redact(fmt.Errorf("log in with the password in %s: %w", s.Path, err), []string{password}))
 }
 
 func (s *session) refused(cred credential, renewed bool) bool {

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"regexp"
-	"sync"
 	"time"
 
 	"github.com/lunar-csi/lunar/internal/base/textfile"
@@ -28,9 +27,8 @@ func newTransport(settings Settings) (http.RoundTripper, error) {
 	if settings.CAFile == "" {
 		return networkTransport(&tls.Config{InsecureSkipVerify: settings.InsecureSkipVerify}), nil
 	}
-	t := &caTransport{file: &liveFile{path: settings.CAFile, read: caReader()}}
-	_, err := t.current()
-	return t, err
+	ca := &LiveFile[trust]{Path: settings.CAFile, Read: readTrust}
+	return caTransport{ca}, ca.Check()
 }
 
 // networkTransport speaks HTTP/1.1 only: one dead HTTP/2 connection would stall every call.
@@ -46,62 +44,46 @@ func networkTransport(config *tls.Config) *http.Transport {
 	}
 }
 
-// caReader checks a file's certificates only when they change, since the file is read for each request.
-func caReader() func(path string) (string, error) {
-	var checked, pem string
-	return func(path string) (string, error) {
-		data, err := textfile.Read(path, maxCABytes)
-		if err != nil {
-			return "", fmt.Errorf("caFile: %w", err)
-		}
-		if pem == "" || string(data) != checked {
-			unindented := pemIndent.ReplaceAll(data, nil)
-			if !x509.NewCertPool().AppendCertsFromPEM(unindented) {
-				return "", fmt.Errorf("caFile %s holds no PEM certificate", path)
-			}
-			checked, pem = string(data), string(unindented)
-		}
-		return pem, nil
-	}
-}
-
-// caTransport starts over with new connections whenever the CA file changes.
-type caTransport struct {
-	file *liveFile
-
-	mu        sync.Mutex
-	pem       string
+// trust is a transport that trusts the certificates in a CA file's text.
+type trust struct {
+	text      string
 	transport *http.Transport
 }
 
-func (t *caTransport) current() (*http.Transport, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	pem, err := t.file.value()
-	if err != nil || pem == t.pem {
-		return t.transport, err
+// readTrust parses the certificates only when they change, since the file is read for each request.
+func readTrust(path string, last trust) (trust, error) {
+	data, err := textfile.Read(path, maxCABytes)
+	if err != nil {
+		return trust{}, fmt.Errorf("caFile: %w", err)
 	}
-	if t.transport != nil {
-		t.transport.CloseIdleConnections()
+	if last.transport != nil && string(data) == last.text {
+		return last, nil
 	}
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(pem))
-	t.pem, t.transport = pem, networkTransport(&tls.Config{RootCAs: roots})
-	return t.transport, nil
+	if !roots.AppendCertsFromPEM(pemIndent.ReplaceAll(data, nil)) {
+		return trust{}, fmt.Errorf("caFile %s holds no PEM certificate", path)
+	}
+	if last.transport != nil {
+		last.transport.CloseIdleConnections()
+	}
+	return trust{string(data), networkTransport(&tls.Config{RootCAs: roots})}, nil
 }
 
-func (t *caTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	transport, err := t.current()
+// caTransport starts over with new connections whenever the CA file changes.
+type caTransport struct{ ca *LiveFile[trust] }
+
+func (t caTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	current, err := t.ca.Value()
 	if err != nil {
 		return nil, err
 	}
-	return transport.RoundTrip(req)
+	return current.transport.RoundTrip(req)
 }
 
-func (t *caTransport) CloseIdleConnections() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.transport.CloseIdleConnections()
+func (t caTransport) CloseIdleConnections() {
+	if current, err := t.ca.Value(); err == nil {
+		current.transport.CloseIdleConnections()
+	}
 }
 
 // HandlerTransport calls a handler in this process. As over a network, the handler runs on when the caller
