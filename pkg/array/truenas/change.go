@@ -14,42 +14,49 @@ import (
 // change is the back end while it holds a volume's lock, which every call that alters the box needs.
 type change struct{ *backend }
 
-// changeFor runs a [kit.Change] under the volume's lock. If the caller gives up, the lock stays taken until the box has
-// answered the call in flight, so that a retry sees its outcome.
-func changeFor[T any](ctx context.Context, b *backend, handle string, apply func(context.Context, *change) (T, error)) (T, error) {
+// A loader reads what a change starts from, given the handle of a volume or a snapshot.
+type loader[S any] func(ctx context.Context, handle string) (S, error)
+
+// changeFor runs a [kit.Change] under the volume's lock, on what it loads once it has that. If the caller gives up, the
+// lock stays taken until the box has answered the call in flight, so that a retry sees its outcome.
+func changeFor[S, T any](ctx context.Context, b *backend, handle string, load loader[S], apply func(context.Context, *change, S) (T, error)) (T, error) {
+	zvol, _, _ := strings.Cut(handle, "@")
 	result, err := wait.Value(ctx, func() (result T, _ error) {
 		// The lock must outlast a change of address and a failover, so it goes by the zvol's name alone.
-		unlock, err := kit.Lock(ctx, "truenas", b.fullName(handle))
+		unlock, err := kit.Lock(ctx, "truenas", b.fullName(zvol))
 		if err != nil {
 			return result, err
 		}
 		defer unlock()
+		subject, err := load(ctx, handle)
+		if err != nil {
+			return result, err
+		}
 		err = kit.Change(ctx, func(ctx context.Context) error {
-			result, err = apply(ctx, &change{b})
+			result, err = apply(ctx, &change{b}, subject)
 			return err
 		})
 		return result, err
 	})
 	if err != nil && errors.Is(err, ctx.Err()) {
-		err = array.Errorf(array.ErrUnavailable, "change zvol %s: %w", b.fullName(handle), err)
+		err = array.Errorf(array.ErrUnavailable, "change zvol %s: %w", b.fullName(zvol), err)
 	}
 	return result, err
 }
 
-// change is changeFor without a result.
-func (b *backend) change(ctx context.Context, handle string, apply func(context.Context, *change) error) error {
-	_, err := changeFor(ctx, b, handle, func(ctx context.Context, c *change) (struct{}, error) { return struct{}{}, apply(ctx, c) })
+// runChange is changeFor without a result.
+func runChange[S any](ctx context.Context, b *backend, handle string, load loader[S], apply func(context.Context, *change, S) error) error {
+	_, err := changeFor(ctx, b, handle, load, func(ctx context.Context, c *change, subject S) (any, error) { return nil, apply(ctx, c, subject) })
 	return err
 }
 
-// changeVolume is change for a volume that exists.
-func (b *backend) changeVolume(ctx context.Context, handle string, apply func(context.Context, *change, *volume) error) error {
-	return b.change(ctx, handle, func(ctx context.Context, c *change) error {
-		v, err := b.load(ctx, handle)
-		if err != nil {
-			return err
+// changeAndGet reads the volume back as a part of the change.
+func changeAndGet[S any](ctx context.Context, b *backend, handle string, load loader[S], apply func(context.Context, *change, S) error) (array.Volume, error) {
+	return changeFor(ctx, b, handle, load, func(ctx context.Context, c *change, subject S) (array.Volume, error) {
+		if err := apply(ctx, c, subject); err != nil {
+			return array.Volume{}, err
 		}
-		return apply(ctx, c, v)
+		return b.Get(ctx, handle)
 	})
 }
 

@@ -22,11 +22,8 @@ func (b *backend) Create(ctx context.Context, req array.CreateRequest) (array.Vo
 	if err := errors.Join(err, checkNewName(req.Name), pending.checkSize()); err != nil {
 		return array.Volume{}, err
 	}
-	return b.changeAndGet(ctx, req.Name, func(ctx context.Context, c *change) error {
-		setup, err := b.portalSetup(ctx)
-		if err != nil {
-			return err
-		}
+	loadSetup := func(ctx context.Context, _ string) (portalSetup, error) { return b.portalSetup(ctx) }
+	return changeAndGet(ctx, b, req.Name, loadSetup, func(ctx context.Context, c *change, setup portalSetup) error {
 		v, err := b.load(ctx, req.Name)
 		if errors.Is(err, array.ErrNotFound) {
 			err = c.createZvol(ctx, req, p, pending)
@@ -55,16 +52,6 @@ func checkNewName(name string) error {
 		return array.Errorf(array.ErrInvalid, "name %.80q must be at most %d lower-case letters, digits, dots and dashes", name, maxNameLength)
 	}
 	return nil
-}
-
-// changeAndGet reads the volume back as a part of the change.
-func (b *backend) changeAndGet(ctx context.Context, handle string, apply func(context.Context, *change) error) (array.Volume, error) {
-	return changeFor(ctx, b, handle, func(ctx context.Context, c *change) (array.Volume, error) {
-		if err := apply(ctx, c); err != nil {
-			return array.Volume{}, err
-		}
-		return b.Get(ctx, handle)
-	})
 }
 
 func (c *change) createZvol(ctx context.Context, req array.CreateRequest, p parameters, pending record) error {

@@ -12,7 +12,7 @@ import (
 // Delete checks everything first: TrueNAS cuts off access even for a delete that it then refuses.
 // It never asks for recursion, which on TrueNAS 26 destroys clones.
 func (b *backend) Delete(ctx context.Context, handle string) error {
-	return b.changeVolume(ctx, handle, func(ctx context.Context, c *change, v *volume) error {
+	return runChange(ctx, b, handle, b.load, func(ctx context.Context, c *change, v *volume) error {
 		if len(v.admitted) > 0 {
 			return array.Errorf(array.ErrInUse, "zvol %s is granted to initiator %s", v.zvol.ID, v.admitted[0])
 		}
@@ -52,7 +52,7 @@ func (c *change) checkNoDependents(ctx context.Context, v *volume) error {
 }
 
 func (b *backend) DeleteSnapshot(ctx context.Context, handle string) error {
-	return b.changeSnapshot(ctx, handle, func(ctx context.Context, c *change, row snapshotRow) error {
+	return runChange(ctx, b, handle, b.loadSnapshot, func(ctx context.Context, c *change, row snapshotRow) error {
 		if err := c.destroySnapshot(ctx, row.ID); err != nil || !row.deleted() {
 			return err
 		}
@@ -82,11 +82,7 @@ func (c *change) deleteWithLastClone(ctx context.Context, id string) error {
 }
 
 func (b *backend) MarkVolumeDeleted(ctx context.Context, handle string) error {
-	return b.change(ctx, handle, func(ctx context.Context, c *change) error {
-		v, err := b.loadZvol(ctx, handle)
-		if err != nil {
-			return err
-		}
+	return runChange(ctx, b, handle, b.loadZvol, func(ctx context.Context, c *change, v *volume) error {
 		v.record.Version, v.record.Handle, v.record.Deleted = formatVersion, handle, true
 		return c.setProperties(ctx, v.zvol.ID, set(volumeKey, v.record))
 	})
@@ -95,18 +91,7 @@ func (b *backend) MarkVolumeDeleted(ctx context.Context, handle string) error {
 // MarkSnapshotDeleted does not use ZFS's deferred destroy: a snapshot that vanished with its last clone
 // would no longer lead to a volume that waits for it.
 func (b *backend) MarkSnapshotDeleted(ctx context.Context, handle string) error {
-	return b.changeSnapshot(ctx, handle, func(ctx context.Context, c *change, row snapshotRow) error {
+	return runChange(ctx, b, handle, b.loadSnapshot, func(ctx context.Context, c *change, row snapshotRow) error {
 		return c.setProperties(ctx, row.Dataset, set(deletedKey(row.Txg), record{Version: formatVersion, Handle: row.Name, Deleted: true}))
-	})
-}
-
-func (b *backend) changeSnapshot(ctx context.Context, handle string, apply func(context.Context, *change, snapshotRow) error) error {
-	volume, _, _ := strings.Cut(handle, "@")
-	return b.change(ctx, volume, func(ctx context.Context, c *change) error {
-		row, err := b.loadSnapshot(ctx, handle)
-		if err != nil {
-			return err
-		}
-		return apply(ctx, c, row)
 	})
 }

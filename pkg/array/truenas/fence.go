@@ -16,7 +16,7 @@ const sessionEndTimeout = 10 * time.Second
 
 // Revoke also closes a target that is open to everyone, or the host could go on writing.
 func (b *backend) Revoke(ctx context.Context, handle string, host array.Host) error {
-	return b.changeVolume(ctx, handle, func(ctx context.Context, c *change, v *volume) error {
+	return runChange(ctx, b, handle, b.load, func(ctx context.Context, c *change, v *volume) error {
 		kept := without(v.admitted, host.IQN, array.AnyInitiator)
 		_, noted := v.note(host.IQN)
 		nothingToUndo := len(kept) == len(v.admitted) && !noted && len(v.keys(savedTargetPrefix)) == 0

@@ -19,14 +19,10 @@ func (b *backend) Grant(ctx context.Context, handle string, req array.GrantReque
 	if err := checkCHAP(req.CHAP); err != nil {
 		return array.Attachment{}, err
 	}
-	return changeFor(ctx, b, handle, func(ctx context.Context, c *change) (array.Attachment, error) { return c.grant(ctx, handle, req) })
+	return changeFor(ctx, b, handle, b.load, func(ctx context.Context, c *change, v *volume) (array.Attachment, error) { return c.grant(ctx, v, req) })
 }
 
-func (c *change) grant(ctx context.Context, handle string, req array.GrantRequest) (none array.Attachment, _ error) {
-	v, err := c.load(ctx, handle)
-	if err != nil {
-		return none, err
-	}
+func (c *change) grant(ctx context.Context, v *volume, req array.GrantRequest) (none array.Attachment, _ error) {
 	iqn := strings.ToLower(req.Host.IQN)
 	if err := c.checkGrant(ctx, v, req); err != nil {
 		return none, err

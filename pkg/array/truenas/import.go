@@ -131,11 +131,7 @@ func (b *backend) zvolOfTarget(ctx context.Context, iqn string, lun int) (string
 // Import keeps the extent, and so the disk's WWID and sector size. It writes the record last, so that a
 // volume is this cluster's only once nobody else can reach it.
 func (b *backend) Import(ctx context.Context, req array.ImportRequest) (array.Volume, error) {
-	return b.changeAndGet(ctx, req.Handle, func(ctx context.Context, c *change) error {
-		v, err := b.load(ctx, req.Handle)
-		if err != nil {
-			return err
-		}
+	return changeAndGet(ctx, b, req.Handle, b.load, func(ctx context.Context, c *change, v *volume) error {
 		r := newRecord(v.handle, req.Labels)
 		r.Target = v.targetName()
 		if err := r.checkSize(); err != nil {
@@ -192,7 +188,7 @@ func (b *backend) checkIdle(ctx context.Context, v *volume) error {
 }
 
 func (b *backend) Release(ctx context.Context, handle, note string) error {
-	return b.changeVolume(ctx, handle, func(ctx context.Context, c *change, v *volume) error {
+	return runChange(ctx, b, handle, b.load, func(ctx context.Context, c *change, v *volume) error {
 		var f former
 		if json.Unmarshal([]byte(note), &f) != nil || f.Version != formatVersion || f.Zvol != v.zvol.ID || f.Target != nil && !f.Extent {
 			return array.Errorf(array.ErrInvalid, "the note of how zvol %s was before its import is damaged, of another zvol, or from a newer Lunar", v.zvol.ID)

@@ -7,10 +7,9 @@ import (
 )
 
 func (b *backend) Expand(ctx context.Context, handle string, sizeBytes int64) (array.Volume, error) {
-	return b.changeAndGet(ctx, handle, func(ctx context.Context, c *change) error {
-		v, err := b.loadZvol(ctx, handle)
-		if err != nil || v.zvol.Size.number() >= sizeBytes {
-			return err
+	return changeAndGet(ctx, b, handle, b.loadZvol, func(ctx context.Context, c *change, v *volume) error {
+		if v.zvol.Size.number() >= sizeBytes {
+			return nil
 		}
 		parent, err := b.parent(ctx)
 		if err != nil {
@@ -43,11 +42,7 @@ func (b *backend) Modify(ctx context.Context, handle string, values map[string]s
 	if err != nil {
 		return err
 	}
-	return b.change(ctx, handle, func(ctx context.Context, c *change) error {
-		v, err := b.loadZvol(ctx, handle)
-		if err != nil {
-			return err
-		}
+	return runChange(ctx, b, handle, b.loadZvol, func(ctx context.Context, c *change, v *volume) error {
 		return c.update(ctx, v.zvol.ID, datasetUpdate{tunables: p.tunables})
 	})
 }

@@ -90,11 +90,7 @@ func (b *backend) CreateSnapshot(ctx context.Context, req array.SnapshotRequest)
 	if err := errors.Join(checkNewName(req.Name), r.checkSize()); err != nil {
 		return array.Snapshot{}, err
 	}
-	return changeFor(ctx, b, req.Volume, func(ctx context.Context, c *change) (none array.Snapshot, _ error) {
-		v, err := b.loadZvol(ctx, req.Volume)
-		if err != nil {
-			return none, err
-		}
+	return changeFor(ctx, b, req.Volume, b.loadZvol, func(ctx context.Context, c *change, v *volume) (none array.Snapshot, _ error) {
 		switch exists, err := b.snapshotExists(ctx, b.fullName(handle)); {
 		case err != nil:
 			return none, err
