@@ -25,7 +25,8 @@ func (b *backend) Create(ctx context.Context, req array.CreateRequest) (array.Vo
 		if err := b.begin(ctx, c, n); kit.Except(err, errGatewayDown) != nil {
 			return err
 		}
-		return kit.OutcomeUnknown(b.finish(ctx, n.disk, url.Values{"size": {inMiB(req.SizeBytes)}}))
+		kit.NoteChange(ctx)
+		return b.finish(ctx, n.disk, url.Values{"size": {inMiB(req.SizeBytes)}})
 	})
 }
 

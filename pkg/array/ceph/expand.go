@@ -28,19 +28,21 @@ func (b *backend) grow(ctx context.Context, c config, disk spec, sizeBytes int64
 	if noted && held {
 		sizeBytes = max(sizeBytes, present+1)
 	}
-	if sizeBytes > present {
-		if held && !noted {
-			if err := b.gateway.writeNote(ctx, growing); err != nil {
-				return err
-			}
-			noted = true
+	if sizeBytes > present && held && !noted {
+		if err := b.gateway.writeNote(ctx, growing); err != nil {
+			return err
 		}
+		noted = true
+	}
+	// An earlier try may have grown the image.
+	kit.NoteChange(ctx)
+	if sizeBytes > present {
 		if err := b.gateway.putDisk(ctx, disk, url.Values{"mode": {"resize"}, "size": {inMiB(sizeBytes)}}); err != nil {
-			return kit.OutcomeUnknown(err)
+			return err
 		}
 	}
 	if noted {
-		return kit.OutcomeUnknown(b.gateway.removeNotes(ctx, growing))
+		return b.gateway.removeNotes(ctx, growing)
 	}
 	return nil
 }

@@ -140,7 +140,8 @@ func (b *backend) importImage(ctx context.Context, s spec) error {
 		if err := b.dashboard.setLocking(ctx, s, true); err != nil {
 			return err
 		}
-		return kit.OutcomeUnknown(b.gateway.adopt(ctx, s, newSerial(b.cluster)))
+		kit.NoteChange(ctx)
+		return b.gateway.adopt(ctx, s, newSerial(b.cluster))
 	}
 	switch err := b.gateway.adopt(ctx, s, newSerial(b.cluster)); {
 	case errors.Is(err, errNoImage):

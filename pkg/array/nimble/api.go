@@ -112,6 +112,12 @@ func get[T identified](ctx context.Context, a *api, set, id string) (none T, _ e
 	return reply.Data, nil
 }
 
+// getLinked reads an object that another refers to. It never reports ErrNotFound, which would read as that other one being gone.
+func getLinked[T identified](ctx context.Context, a *api, set, id string) (T, error) {
+	item, err := get[T](ctx, a, set, id)
+	return item, kit.OutcomeUnknown(err)
+}
+
 // create returns the new object's id. The secrets are those in the data.
 func (a *api) create(ctx context.Context, set string, data any, secrets ...string) (string, error) {
 	return a.change(ctx, rest.Request{Method: http.MethodPost, Path: []string{set}, JSON: envelope[any]{Data: data}, Secrets: secrets})

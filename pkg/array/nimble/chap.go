@@ -58,8 +58,7 @@ func (b *backend) chapUserOf(ctx context.Context, v volume, r record, iqn string
 	case r.CHAPUserID == "":
 		return chapUser{}, nil
 	}
-	user, err := get[chapUser](ctx, b.api, chapUsers, r.CHAPUserID)
-	return user, kit.OutcomeUnknown(err)
+	return getLinked[chapUser](ctx, b.api, chapUsers, r.CHAPUserID)
 }
 
 func (b *backend) boundUser(ctx context.Context, iqn string) (chapUser, error) {

@@ -116,9 +116,9 @@ func (b *backend) free(ctx context.Context, v volume) error {
 
 // dissolve deletes a collection if it is this cluster's and has no group snapshots.
 func (b *backend) dissolve(ctx context.Context, id string) (dissolved bool, _ error) {
-	c, err := get[volumeCollection](ctx, b.api, volumeCollections, id)
+	c, err := getLinked[volumeCollection](ctx, b.api, volumeCollections, id)
 	if err != nil || !b.owns(c.Metadata) {
-		return false, kit.OutcomeUnknown(err)
+		return false, err
 	}
 	taken, err := list[object](ctx, b.api, snapshotCollections, where("volcoll_id", id))
 	if err != nil || len(taken) > 0 {
@@ -160,9 +160,9 @@ func (b *backend) reportGroup(ctx context.Context, c snapshotCollection) (array.
 	groups := b.groupSnapshots()
 	groups.items[c.ID] = c
 	for _, member := range c.Members {
-		s, err := get[snapshot](ctx, b.api, snapshots, member.SnapshotID)
+		s, err := getLinked[snapshot](ctx, b.api, snapshots, member.SnapshotID)
 		if err != nil {
-			return array.GroupSnapshot{}, kit.OutcomeUnknown(err)
+			return array.GroupSnapshot{}, err
 		}
 		one, err := s.report(ctx, groups)
 		if err != nil {

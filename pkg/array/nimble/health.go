@@ -75,8 +75,8 @@ func (b *backend) VolumeHealth(ctx context.Context, handle string) ([]array.Find
 	if err != nil {
 		return nil, err
 	}
-	p, err := get[pool](ctx, b.api, pools, v.PoolID)
-	return append(v.findings(), p.findings()...), kit.OutcomeUnknown(err)
+	p, err := getLinked[pool](ctx, b.api, pools, v.PoolID)
+	return append(v.findings(), p.findings()...), err
 }
 
 func (b *backend) Health(ctx context.Context) (findings []array.Finding, _ error) {

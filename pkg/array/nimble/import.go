@@ -132,7 +132,7 @@ func (v volume) hasRecordFor(groupID string) bool {
 }
 
 func (b *backend) Release(ctx context.Context, handle, encoded string) error {
-	return b.withVolume(ctx, handle, func(v volume) error {
+	return b.changeVolume(ctx, handle, func(ctx context.Context, v volume) error {
 		var f former
 		if json.Unmarshal([]byte(encoded), &f) != nil || f.Format != formerFormat || f.VolumeID != v.ID {
 			return array.Errorf(array.ErrInvalid, "the saved state is not that of volume %s, in format %d: use the one from its import", v.Name, formerFormat)
@@ -149,7 +149,8 @@ func (b *backend) Release(ctx context.Context, handle, encoded string) error {
 				return array.Errorf(array.ErrInUse, "volume %s is granted to node %s: detach it first", v.Name, grant.Host.Name)
 			}
 		}
-		return kit.OutcomeUnknown(b.restore(ctx, v, f))
+		kit.NoteChange(ctx)
+		return b.restore(ctx, v, f)
 	})
 }
 

@@ -110,7 +110,7 @@ func idsOf[T identified](items []T) []string { return kit.Map(items, idOf[T]) }
 
 var paging = kit.Paging{IsHandle: idPattern.MatchString}
 
-// cache gets each object of a set once, for the length of one call.
+// cache is getLinked that asks for each object of a set once, for the length of one call.
 type cache[T identified] struct {
 	api   *api
 	set   string
@@ -119,17 +119,16 @@ type cache[T identified] struct {
 
 func newCache[T identified](a *api, set string) cache[T] { return cache[T]{a, set, map[string]T{}} }
 
-// get reads an object that another refers to. It never reports ErrNotFound, which would read as that other one being gone.
 func (c cache[T]) get(ctx context.Context, id string) (T, error) {
 	item, known := c.items[id]
 	if known {
 		return item, nil
 	}
-	item, err := get[T](ctx, c.api, c.set, id)
+	item, err := getLinked[T](ctx, c.api, c.set, id)
 	if err == nil {
 		c.items[id] = item
 	}
-	return item, kit.OutcomeUnknown(err)
+	return item, err
 }
 
 // fill gets the whole set at once, for a caller that would get much of it.

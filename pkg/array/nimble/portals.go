@@ -71,9 +71,9 @@ func (b *backend) dataPortals(ctx context.Context, subnetNames []string, poolID 
 	}
 	arrays := active[0].Arrays
 	if len(arrays) > 1 && poolID != "" {
-		p, err := get[pool](ctx, b.api, pools, poolID)
+		p, err := getLinked[pool](ctx, b.api, pools, poolID)
 		if err != nil {
-			return nil, kit.OutcomeUnknown(err)
+			return nil, err
 		}
 		arrays = kit.Keep(arrays, func(a arrayPorts) bool { return len(named(p.Arrays, a.Name)) > 0 })
 	}

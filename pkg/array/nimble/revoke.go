@@ -12,13 +12,10 @@ import (
 // Revoke does not rely on the array to end a session with its access record.
 func (b *backend) Revoke(ctx context.Context, handle string, host array.Host) error {
 	ctx = urgently(ctx)
-	return b.withVolume(ctx, handle, func(v volume) error {
+	return b.changeVolume(ctx, handle, func(ctx context.Context, v volume) error {
 		groups := b.hostGroups()
 		held, err := b.recordsAdmitting(ctx, v, groups, host.IQN)
 		if err != nil {
-			return err
-		}
-		if err := b.removeRecords(ctx, held); err != nil {
 			return err
 		}
 		// A note without a record is left by a try that was cut short, perhaps with the volume offline.
@@ -28,19 +25,24 @@ func (b *backend) Revoke(ctx context.Context, handle string, host array.Host) er
 				return err
 			}
 		}
+		// An earlier try may have removed records.
+		kit.NoteChange(ctx)
+		if err := b.removeRecords(ctx, held); err != nil {
+			return err
+		}
 		if err := b.fence(ctx, v.ID, groups, host.IQN, noted || len(held) > 0); err != nil {
-			return kit.OutcomeUnknown(err)
+			return err
 		}
 		left := v.Metadata.withoutGrant(host.IQN)
 		if len(held) > 0 && noted && left[noteLastLUN] == "" {
 			left = v.withLUN(left, held[0])
 		}
-		return kit.OutcomeUnknown(b.setNotes(ctx, volumes, v.ID, v.Metadata, left))
+		return b.setNotes(ctx, volumes, v.ID, v.Metadata, left)
 	})
 }
 
 func (b *backend) removeRecords(ctx context.Context, held []record) error {
-	return kit.OutcomeUnknown(kit.Each(held, func(r record) error { return b.discard(ctx, records, r.ID) }))
+	return kit.Each(held, func(r record) error { return b.discard(ctx, records, r.ID) })
 }
 
 // strays lists the initiators that are connected without a grant.

@@ -95,14 +95,11 @@ func (b *backend) detach(ctx context.Context, a core.VolumeAttachment) error {
 				}
 			}
 			asked = true
+			kit.NoteChange(ctx)
 		}
 		return "its attachment to end", nil
 	})
-	err = failed("detach "+subject, manageAttachments, err)
-	if asked {
-		return kit.OutcomeUnknown(err)
-	}
-	return err
+	return failed("detach "+subject, manageAttachments, err)
 }
 
 // stateOf takes "missing or forbidden" for detached only if the instance is in sight, and listings lack the attachment.

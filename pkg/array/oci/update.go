@@ -61,18 +61,21 @@ func (p parameters) applyTo(tags map[string]string) map[string]string {
 	return applied
 }
 
-func (b *backend) Expand(ctx context.Context, handle string, sizeBytes int64) (array.Volume, error) {
-	v, err := b.lockAndUpdate(ctx, handle, func(v core.Volume) (details core.UpdateVolumeDetails) {
+func (b *backend) Expand(ctx context.Context, handle string, sizeBytes int64) (expanded array.Volume, err error) {
+	lacks := func(v core.Volume) (details core.UpdateVolumeDetails) {
 		if deref(v.SizeInGBs) < inGB(sizeBytes) {
 			details.SizeInGBs = new(inGB(sizeBytes))
 		}
 		return details
-	})
-	if err != nil {
-		return array.Volume{}, asNoSpace(err)
 	}
-	volume, err := b.withGrants(ctx, v)
-	return volume, kit.OutcomeUnknown(err)
+	err = b.locked(ctx, handle, func(ctx context.Context) error {
+		v, err := b.update(ctx, handle, lacks)
+		if err == nil {
+			expanded, err = b.withGrants(ctx, v)
+		}
+		return err
+	})
+	return expanded, asNoSpace(err)
 }
 
 func (b *backend) Modify(ctx context.Context, handle string, values map[string]string) error {
@@ -83,14 +86,17 @@ func (b *backend) Modify(ctx context.Context, handle string, values map[string]s
 	if p.kmsKey != nil {
 		return array.Errorf(array.ErrInvalid, "%s can be set only on a new volume", keyKMSKey)
 	}
-	_, err = b.lockAndUpdate(ctx, handle, func(v core.Volume) core.UpdateVolumeDetails {
+	lacks := func(v core.Volume) core.UpdateVolumeDetails {
 		details := retag(v, p.applyTo(v.FreeformTags))
 		if p.vpus != nil && *p.vpus != deref(v.VpusPerGB) {
 			details.VpusPerGB = p.vpus
 		}
 		return details
+	}
+	return b.locked(ctx, handle, func(ctx context.Context) error {
+		_, err := b.update(ctx, handle, lacks)
+		return err
 	})
-	return err
 }
 
 // difference returns what a volume still lacks; the zero value is nothing.
@@ -106,14 +112,6 @@ func retag(v core.Volume, tags map[string]string) core.UpdateVolumeDetails {
 		return core.UpdateVolumeDetails{}
 	}
 	return core.UpdateVolumeDetails{FreeformTags: tags}
-}
-
-func (b *backend) lockAndUpdate(ctx context.Context, handle string, lacks difference) (v core.Volume, err error) {
-	err = b.locked(ctx, handle, func(ctx context.Context) error {
-		v, err = b.update(ctx, handle, lacks)
-		return err
-	})
-	return v, err
 }
 
 // update sends what a volume lacks, and waits until it has it. An update replaces all tags, so it is tied to
