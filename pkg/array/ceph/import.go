@@ -59,7 +59,7 @@ func (b *backend) Locate(ctx context.Context, name string) (array.Candidate, err
 	}
 	return array.Candidate{
 		Volume: array.Volume{Handle: string(wanted), Name: wanted.image(), SizeBytes: bare.Size},
-		Former: former{Image: wanted, Unlocked: !slices.Contains(bare.Features, exclusiveLock)}.encode(),
+		Former: kit.JSON(former{Version: formerVersion, Image: wanted, Unlocked: !slices.Contains(bare.Features, exclusiveLock)}),
 	}, nil
 }
 
@@ -103,12 +103,12 @@ func (b *backend) candidate(ctx context.Context, c config, disk spec) (array.Can
 	if err != nil {
 		return array.Candidate{}, err
 	}
-	was := former{Image: disk, Serial: c.Disks[disk].Serial}
+	was := former{Version: formerVersion, Image: disk, Serial: c.Disks[disk].Serial}
 	if name, t := c.targetOf(disk); c.owner(disk) != b.cluster {
 		was.Target, was.LUN, was.Clients = name, t.Disks[disk].Number, c.holders(disk)
 	}
 	connected, err := b.connected(ctx, c, disk)
-	return array.Candidate{Volume: volume, Connected: connected, Former: was.encode()}, err
+	return array.Candidate{Volume: volume, Connected: connected, Former: kit.JSON(was)}, err
 }
 
 // Import gives the image to the gateway under a serial that names this cluster. Neither the gateway nor the

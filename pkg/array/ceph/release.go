@@ -28,12 +28,6 @@ type former struct {
 	Clients []string `json:"clients,omitempty"`
 }
 
-func (f former) encode() string {
-	f.Version = formerVersion
-	text, _ := json.Marshal(f)
-	return string(text)
-}
-
 func (b *backend) Release(ctx context.Context, handle, note string) error {
 	var was former
 	if json.Unmarshal([]byte(note), &was) != nil || was.Version != formerVersion || was.Image != spec(handle) || !was.Image.valid() {

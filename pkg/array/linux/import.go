@@ -7,6 +7,7 @@ import (
 
 	"github.com/lunar-csi/lunar/internal/agent/wire"
 	"github.com/lunar-csi/lunar/pkg/array"
+	"github.com/lunar-csi/lunar/pkg/array/internal/kit"
 	"github.com/lunar-csi/lunar/pkg/array/internal/rest"
 )
 
@@ -27,8 +28,8 @@ func (c *Client) Locate(ctx context.Context, name string) (array.Candidate, erro
 	if err != nil {
 		return array.Candidate{}, err
 	}
-	note, err := json.Marshal(former{Version: formerVersion, Labels: wire.Labels(volume.Labels)})
-	return array.Candidate{Volume: volume, Connected: connected, Former: string(note)}, err
+	note := kit.JSON(former{Version: formerVersion, Labels: wire.Labels(volume.Labels)})
+	return array.Candidate{Volume: volume, Connected: connected, Former: note}, nil
 }
 
 func (c *Client) Import(ctx context.Context, req array.ImportRequest) (array.Volume, error) {

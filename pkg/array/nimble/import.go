@@ -70,12 +70,8 @@ func (b *backend) candidate(ctx context.Context, v volume) (array.Candidate, err
 		}
 		f.Records = append(f.Records, a)
 	}
-	encoded, err := json.Marshal(f)
-	if err != nil {
-		return array.Candidate{}, err
-	}
 	reported, err := v.report(ctx, b.hostGroups())
-	return array.Candidate{Volume: reported, Connected: v.connected(), Former: string(encoded)}, err
+	return array.Candidate{Volume: reported, Connected: v.connected(), Former: kit.JSON(f)}, err
 }
 
 func (b *backend) Import(ctx context.Context, req array.ImportRequest) (imported array.Volume, err error) {

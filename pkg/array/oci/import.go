@@ -32,8 +32,8 @@ func (b *backend) Locate(ctx context.Context, name string) (array.Candidate, err
 	if err != nil {
 		return array.Candidate{}, err
 	}
-	note, err := json.Marshal(former{Version: formatVersion, Tags: withLabelTags(nil, v.FreeformTags)})
-	return array.Candidate{Volume: toVolume(v, attachments), Connected: connected, Former: string(note)}, err
+	note := kit.JSON(former{Version: formatVersion, Tags: withLabelTags(nil, v.FreeformTags)})
+	return array.Candidate{Volume: toVolume(v, attachments), Connected: connected, Former: note}, nil
 }
 
 // LocateTarget ignores the LUN: each attachment has a target of its own, and the service does not tell its disk's number.

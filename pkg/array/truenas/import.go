@@ -52,7 +52,7 @@ func (b *backend) Locate(ctx context.Context, name string) (array.Candidate, err
 		return array.Candidate{}, err
 	}
 	connected, err := b.connected(ctx, v)
-	candidate := array.Candidate{Volume: b.report(v), Connected: connected, Former: encode(v.former())}
+	candidate := array.Candidate{Volume: b.report(v), Connected: connected, Former: kit.JSON(v.former())}
 	if warning := v.networksWarning(); warning != "" {
 		candidate.Warnings = []string{warning}
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/lunar-csi/lunar/pkg/array"
+	"github.com/lunar-csi/lunar/pkg/array/internal/kit"
 )
 
 const (
@@ -76,7 +77,7 @@ func (r record) checkVersion() error {
 // checkSize leaves room for the flags that are added later.
 func (r record) checkSize() error {
 	r.Incomplete, r.Deleted = true, true
-	if size := len(encode(r)); size > maxValueLength {
+	if size := len(kit.JSON(r)); size > maxValueLength {
 		return array.Errorf(array.ErrInvalid, "the labels of %s take %d characters, and TrueNAS stores %d: shorten the names", r.Handle, size, maxValueLength)
 	}
 	return nil
@@ -97,11 +98,5 @@ func (n grantNote) grant() array.Grant {
 	return array.Grant{Host: array.Host{Name: n.Node, IQN: n.IQN, InstanceID: n.InstanceID}, ReadOnly: n.ReadOnly, Shared: n.Shared}
 }
 
-func encode(value any) string {
-	// Structs of strings, numbers and flags always encode.
-	data, _ := json.Marshal(value)
-	return string(data)
-}
-
-func set(key string, value any) userProperty { return userProperty{Key: key, Value: encode(value)} }
+func set(key string, value any) userProperty { return userProperty{Key: key, Value: kit.JSON(value)} }
 func unset(key string) userProperty          { return userProperty{Key: key, Remove: true} }

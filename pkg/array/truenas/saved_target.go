@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/lunar-csi/lunar/pkg/array"
+	"github.com/lunar-csi/lunar/pkg/array/internal/kit"
 )
 
 // savedTargetPrefix and a number from 0 name the properties that hold a savedTarget, which may outgrow one.
@@ -25,7 +26,7 @@ type savedTarget struct {
 }
 
 func (s savedTarget) properties() (parts []userProperty) {
-	for part := range slices.Chunk([]rune(encode(s)), maxValueLength) {
+	for part := range slices.Chunk([]rune(kit.JSON(s)), maxValueLength) {
 		parts = append(parts, userProperty{Key: savedTargetPrefix + strconv.Itoa(len(parts)), Value: string(part)})
 	}
 	return parts

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lunar-csi/lunar/pkg/array"
+	"github.com/lunar-csi/lunar/pkg/array/internal/kit"
 )
 
 // privatePrefix starts the name of the snapshot between a volume and its clone. No other name has a colon.
@@ -97,7 +98,7 @@ func (b *backend) CreateSnapshot(ctx context.Context, req array.SnapshotRequest)
 		case exists:
 			return none, array.Errorf(array.ErrExists, "snapshot %s exists", b.fullName(handle))
 		}
-		settings := snapshotSettings{Dataset: v.zvol.ID, Name: req.Name, Properties: map[string]string{snapshotKey: encode(r)}}
+		settings := snapshotSettings{Dataset: v.zvol.ID, Name: req.Name, Properties: map[string]string{snapshotKey: kit.JSON(r)}}
 		if err := c.write(ctx, nil, "pool.snapshot.create", settings); err != nil {
 			return none, err
 		}

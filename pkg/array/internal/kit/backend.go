@@ -1,6 +1,7 @@
 package kit
 
 import (
+	"encoding/json"
 	"fmt"
 
 	"github.com/lunar-csi/lunar/pkg/array"
@@ -18,6 +19,12 @@ type Backend interface {
 	array.Importer
 	array.Snapshotter
 	array.TargetLocator
+}
+
+// JSON encodes a note that is to be stored. Structs of strings, numbers and flags always encode.
+func JSON(note any) string {
+	data, _ := json.Marshal(note)
+	return string(data)
 }
 
 // NearlyFull is the share of a pool from which its use is a finding.
