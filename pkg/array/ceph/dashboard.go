@@ -181,12 +181,10 @@ func (d *dashboard) await(ctx context.Context, t task) (failed *failure, _ error
 
 // awaitAll waits for whatever an earlier try may have left running on an image that it was making.
 func (d *dashboard) awaitAll(ctx context.Context, s spec) error {
-	for _, name := range []string{"rbd/clone", "rbd/flatten", "rbd/edit", "rbd/delete"} {
-		if _, err := d.await(ctx, task{name, s}); err != nil {
-			return err
-		}
-	}
-	return nil
+	return kit.Each([]string{"rbd/clone", "rbd/flatten", "rbd/edit", "rbd/delete"}, func(name string) error {
+		_, err := d.await(ctx, task{name, s})
+		return err
+	})
 }
 
 // start begins a task with a call on an image. The Dashboard joins the call to an equal task that is running.

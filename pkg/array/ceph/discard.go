@@ -48,10 +48,8 @@ func (b withDashboard) discardCopy(ctx context.Context, disk spec) error {
 		}
 	}
 	// The scratch name goes first, since a rename may be running.
-	for _, s := range []spec{disk + scratchMark, disk} {
-		if err := b.dashboard.removeImage(ctx, s); err != nil {
-			return err
-		}
+	if err := kit.Each([]spec{disk + scratchMark, disk}, func(s spec) error { return b.dashboard.removeImage(ctx, s) }); err != nil {
+		return err
 	}
 	if parent, isVolume := c.diskByDigest(begun.source); isVolume {
 		if err := b.removeScratchSnapshotFor(ctx, parent, disk); err != nil {

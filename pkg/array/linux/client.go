@@ -1,6 +1,7 @@
 package linux
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -89,16 +90,12 @@ func (c *Client) VolumeHealth(ctx context.Context, handle string) ([]array.Findi
 	return findings(health), answered(err, health.Findings != nil && echoes(health.Volume, handle), "the health of volume "+handle)
 }
 
+// severities leaves out Degraded, which stands for any other.
+var severities = map[wire.Severity]array.Severity{wire.Inaccessible: array.Inaccessible, wire.DataLoss: array.DataLoss}
+
 func findings(health wire.Health) []array.Finding {
 	return kit.Map(health.Findings, func(f wire.Finding) array.Finding {
-		finding := array.Finding{Severity: array.Degraded, Reason: f.Reason, Message: f.Message}
-		switch f.Severity {
-		case wire.Inaccessible:
-			finding.Severity = array.Inaccessible
-		case wire.DataLoss:
-			finding.Severity = array.DataLoss
-		}
-		return finding
+		return array.Finding{Severity: cmp.Or(severities[f.Severity], array.Degraded), Reason: f.Reason, Message: f.Message}
 	})
 }
 

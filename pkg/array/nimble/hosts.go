@@ -48,7 +48,7 @@ func admits(iqns []string, iqn string) bool {
 func isOnly(iqns []string, iqn string) bool { return len(iqns) == 1 && hasIQN(iqns, iqn) }
 
 // groupsHolding lists all groups only on an array that cannot search its initiators.
-func (b *backend) groupsHolding(ctx context.Context, iqn string) (candidates []initiatorGroup, _ error) {
+func (b *backend) groupsHolding(ctx context.Context, iqn string) ([]initiatorGroup, error) {
 	members, complete, err := search[groupMember](ctx, b.api, initiators, criterion{"iqn", "iEquals", iqn})
 	if err != nil {
 		return nil, err
@@ -62,9 +62,7 @@ func (b *backend) groupsHolding(ctx context.Context, iqn string) (candidates []i
 			_, err = groups.get(ctx, member.GroupID)
 		}
 	}
-	for _, id := range slices.Sorted(maps.Keys(groups.items)) {
-		candidates = append(candidates, groups.items[id])
-	}
+	candidates := slices.SortedFunc(maps.Values(groups.items), func(a, b initiatorGroup) int { return strings.Compare(a.ID, b.ID) })
 	return kit.Keep(candidates, func(g initiatorGroup) bool { return hasIQN(g.iqns(), iqn) }), err
 }
 

@@ -12,6 +12,8 @@ import (
 
 	"github.com/coder/websocket"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/lunar-csi/lunar/internal/base/wait"
 )
 
 const maxReplyBytes = 16 << 20
@@ -71,7 +73,7 @@ func Dial(ctx context.Context, url string, options Options) (*Conn, error) {
 	c := &Conn{socket: socket, options: options, slots: semaphore.NewWeighted(options.MaxCalls), pending: map[int64]chan response{}}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	go func() { c.fail(c.read()) }()
-	go func() { c.fail(c.ping()) }()
+	go wait.Every(c.life, options.PingInterval, c.ping)
 	return c, nil
 }
 
@@ -188,16 +190,9 @@ func (c *Conn) read() error {
 	}
 }
 
-func (c *Conn) ping() error {
-	for {
-		select {
-		case <-c.life.Done():
-			return c.life.Err()
-		case <-time.After(c.options.PingInterval):
-		}
-		watchdog := time.AfterFunc(c.options.PingInterval, func() { c.fail(errors.New("the server stopped answering")) })
-		// Any answer shows that the server is there.
-		_, _ = c.exchange(c.options.PingMethod, nil)
-		watchdog.Stop()
-	}
+func (c *Conn) ping(context.Context) {
+	watchdog := time.AfterFunc(c.options.PingInterval, func() { c.fail(errors.New("the server stopped answering")) })
+	defer watchdog.Stop()
+	// Any answer shows that the server is there.
+	_, _ = c.exchange(c.options.PingMethod, nil)
 }
