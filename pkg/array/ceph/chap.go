@@ -48,7 +48,8 @@ func (g *gateway) setAuth(ctx context.Context, target, iqn string, chap array.CH
 
 // resendClient makes every gateway agree with the config about a client.
 func (g *gateway) resendClient(ctx context.Context, target, iqn string) error {
-	c, err := g.configInClear(ctx)
+	// The gateways may store the CHAP passwords encrypted.
+	c, err := g.readConfig(ctx, url.Values{"decrypt_passwords": {"true"}})
 	if err != nil {
 		return err
 	}

@@ -68,11 +68,6 @@ type auth struct {
 
 func (g *gateway) config(ctx context.Context) (config, error) { return g.readConfig(ctx, nil) }
 
-// configInClear has the real CHAP passwords, where the gateways store them encrypted.
-func (g *gateway) configInClear(ctx context.Context) (config, error) {
-	return g.readConfig(ctx, url.Values{"decrypt_passwords": {"true"}})
-}
-
 // identify asks which cluster answers at the endpoint. From then on, another's config is an error.
 func (g *gateway) identify(ctx context.Context) (string, error) {
 	c, err := g.fetchConfig(ctx, nil)

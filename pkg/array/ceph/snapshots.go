@@ -15,11 +15,9 @@ import (
 
 const errSnapshotExists = phrase("already exists")
 
-func snapshotHandle(disk spec, name string) string { return disk.digest() + "@" + name }
-
 func describeSnapshot(disk spec, s imageSnapshot) array.Snapshot {
 	return array.Snapshot{
-		Handle: snapshotHandle(disk, s.Name), Name: s.Name, Volume: string(disk), SizeBytes: s.Size, Created: s.Taken, Ready: true,
+		Handle: disk.digest() + "@" + s.Name, Name: s.Name, Volume: string(disk), SizeBytes: s.Size, Created: s.Taken, Ready: true,
 		Labels: array.Labels{Cluster: snapshotOwner(s.Name)},
 	}
 }

@@ -49,26 +49,18 @@ type keyValue struct {
 // notes are Lunar's part of an object's metadata, decoded and without the prefix.
 type notes map[string]string
 
-func labelFields(l *array.Labels) map[string]*string {
-	return map[string]*string{
-		"cluster": &l.Cluster, "request": &l.RequestName, "digest": &l.RequestDigest,
-		"namespace": &l.ClaimNamespace, "claim": &l.ClaimName, "usage": &l.Usage,
+func notesOf(l array.Labels) notes {
+	return notes{
+		noteFormat: notesFormat, "cluster": l.Cluster, "request": l.RequestName, "digest": l.RequestDigest,
+		"namespace": l.ClaimNamespace, "claim": l.ClaimName, "usage": l.Usage,
 	}
 }
 
-func notesOf(labels array.Labels) notes {
-	n := notes{noteFormat: notesFormat}
-	for name, field := range labelFields(&labels) {
-		n[name] = *field
+func (n notes) labels() array.Labels {
+	return array.Labels{
+		Cluster: n["cluster"], RequestName: n["request"], RequestDigest: n["digest"],
+		ClaimNamespace: n["namespace"], ClaimName: n["claim"], Usage: n["usage"],
 	}
-	return n
-}
-
-func (n notes) labels() (labels array.Labels) {
-	for name, field := range labelFields(&labels) {
-		*field = n[name]
-	}
-	return labels
 }
 
 // with returns a copy with one note set, or removed if the value is empty.

@@ -1,11 +1,8 @@
 package oci
 
 import (
-	"context"
 	"errors"
 	"fmt"
-
-	"github.com/oracle/oci-go-sdk/v65/core"
 
 	"github.com/lunar-csi/lunar/pkg/array"
 )
@@ -13,20 +10,8 @@ import (
 // errNoTrace is a volume or a backup that is either long gone, or in a compartment that may not be read.
 var errNoTrace = errors.New("was deleted, or moved to a compartment that Lunar cannot read")
 
-// volumeAbsent explains a volume that shows nowhere.
-func (b *backend) volumeAbsent(ctx context.Context, handle string) error {
-	_, err := read(ctx, b.storage().ListVolumes, core.ListVolumesRequest{CompartmentId: new(b.tenancy()), Limit: new(1)})
-	return absent("volume "+handle, "volumes", err)
-}
-
-// backupAbsent explains a backup that shows nowhere.
-func (b *backend) backupAbsent(ctx context.Context, handle string) error {
-	_, err := read(ctx, b.storage().ListVolumeBackups, core.ListVolumeBackupsRequest{CompartmentId: new(b.tenancy()), Limit: new(1)})
-	return absent("backup "+handle, "volume-backups", err)
-}
-
-// absent takes the outcome of a listing in the tenancy. Every compartment inherits the right to that, so
-// nothing is hidden from whoever has it.
+// absent explains what shows nowhere, by the outcome of a listing in the tenancy. Every compartment inherits
+// the right to that, so nothing is hidden from whoever has it.
 func absent(subject, resourceType string, listErr error) error {
 	switch {
 	case listErr == nil:

@@ -67,7 +67,8 @@ func (b *backend) backupRecord(ctx context.Context, handle string) (core.VolumeB
 			return core.VolumeBackup{}, err
 		}
 		if !slices.ContainsFunc(listed, func(backup core.VolumeBackup) bool { return deref(backup.Id) == handle }) {
-			return core.VolumeBackup{}, b.backupAbsent(ctx, handle)
+			_, err := read(ctx, b.storage().ListVolumeBackups, core.ListVolumeBackupsRequest{CompartmentId: new(b.tenancy()), Limit: new(1)})
+			return core.VolumeBackup{}, absent("backup "+handle, "volume-backups", err)
 		}
 	}
 	if err == nil && deref(reply.Id) != handle {

@@ -32,7 +32,9 @@ func (b *backend) Revoke(ctx context.Context, handle string, host array.Host) er
 		case len(own) > 0:
 			return b.detachAll(ctx, own)
 		case !inSight && !slices.ContainsFunc(held, excludesOthers):
-			return outOfSight(handle, host.InstanceID)
+			return array.Errorf(array.ErrDenied, "OCI does not show instance %s, which may still have volume %s: if it was moved, write a policy that "+
+				"allows %q and %q in its compartment; if it no longer exists, remove the finalizer of its VolumeAttachment",
+				host.InstanceID, handle, useInstances, manageAttachments)
 		}
 		return missing
 	})
@@ -40,12 +42,6 @@ func (b *backend) Revoke(ctx context.Context, handle string, host array.Host) er
 
 func excludesOthers(a core.VolumeAttachment) bool {
 	return !deref(a.GetIsShareable()) && !deref(a.GetIsReadOnly())
-}
-
-func outOfSight(volume, instance string) error {
-	return array.Errorf(array.ErrDenied, "OCI does not show instance %s, which may still have volume %s: if it was moved, write a policy that "+
-		"allows %q and %q in its compartment; if it no longer exists, remove the finalizer of its VolumeAttachment",
-		instance, volume, useInstances, manageAttachments)
 }
 
 // attachmentsNear lists a volume's attachments in instanceCompartments, and in the compartment that an instance is

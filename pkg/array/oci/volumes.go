@@ -85,7 +85,8 @@ func (b *backend) volumeRecord(ctx context.Context, handle string) (core.Volume,
 			return core.Volume{}, err
 		}
 		if len(attachments) == 0 && !slices.ContainsFunc(listed, func(v core.Volume) bool { return deref(v.Id) == handle }) {
-			return core.Volume{}, b.volumeAbsent(ctx, handle)
+			_, err := read(ctx, b.storage().ListVolumes, core.ListVolumesRequest{CompartmentId: new(b.tenancy()), Limit: new(1)})
+			return core.Volume{}, absent("volume "+handle, "volumes", err)
 		}
 	}
 	if err == nil && deref(reply.Id) != handle {
