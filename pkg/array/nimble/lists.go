@@ -110,7 +110,7 @@ func idsOf[T identified](items []T) []string { return kit.Map(items, idOf[T]) }
 
 var paging = kit.Paging{IsHandle: idPattern.MatchString}
 
-// cache is getLinked that asks for each object of a set once, for the length of one call.
+// cache keeps what [getLinked] has read of one set, for the length of one call.
 type cache[T identified] struct {
 	api   *api
 	set   string
