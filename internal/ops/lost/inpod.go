@@ -130,8 +130,9 @@ func livePaths(req ReachRequest) (paths []Path) {
 				address, err := netip.ParseAddrPort(portal)
 				return err == nil && address == session.Portal
 			})
-			if session.Up() && (atPortal || slices.Contains(req.Targets, target)) {
-				paths = append(paths, Path{Target: target, Portal: session.Portal.String()})
+			path := Path{Target: target, Portal: session.Portal.String()}
+			if session.Up() && (atPortal || slices.Contains(req.Targets, target)) && !slices.Contains(paths, path) {
+				paths = append(paths, path)
 			}
 		}
 	}
