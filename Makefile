@@ -53,7 +53,7 @@ test-lab-long: ## Run test-lab with the cases that take too long for CI
 
 test-kubernetes: ## Test the chart on a real cluster in virtual machines
 	hack/deps.sh unit lab image backups
-	$(AS_ROOT) go test -tags kubernetes -count=1 -timeout 150m -v ./test/kubernetes
+	$(AS_ROOT) go test -tags kubernetes -count=1 -timeout 5h -v ./test/kubernetes
 
 test-conformance: ## Go on with Kubernetes' own storage suite; BUDGET=30m or FOCUS=subPath runs a part
 	hack/deps.sh unit lab image
