@@ -121,7 +121,7 @@ func (f *doctorFlags) checksCluster(command *cobra.Command) bool {
 		return false
 	}
 	_, err := f.kube.restConfig()
-	return isPlugin || !errors.Is(err, errNoCluster)
+	return isPlugin || err == nil
 }
 
 func checkHostFlags(host doctor.HostOptions) error {
