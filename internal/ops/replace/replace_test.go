@@ -6,7 +6,7 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -256,8 +256,11 @@ func TestGoldenJournal(t *testing.T) {
 }
 
 func TestATargetThatIsDownKeepsNeitherPodsNorCommandsFromTheClaim(t *testing.T) {
+	synctest.Test(t, testATargetThatIsDown)
+}
+
+func testATargetThatIsDown(t *testing.T) {
 	w := newWorld(t)
-	w.space.Timeout = time.Millisecond
 	attachment := &storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: "csi-1"}}
 	w.RunJob = func(_ *batchv1.Job, devices map[string]kubesim.Device) kubesim.Outcome {
 		attachment.Spec.Source.PersistentVolumeName = &devices["/dev/lunar/target"].View.Name
