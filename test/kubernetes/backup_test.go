@@ -33,6 +33,7 @@ import (
 const (
 	serverPassword     = "hunter2-of-the-server"
 	repositoryPassword = "hunter2-of-the-repository"
+	sumOfDisk          = "dd if=/dev/xvda bs=4M iflag=direct 2>/dev/null | md5sum"
 )
 
 // resticServer is rclone's, on the host. Each directory in it is a repository.
@@ -290,8 +291,7 @@ func (e *environment) testChangesAndKills(t *testing.T) {
 	first := server.size() - empty
 	t.Logf("beside that, dd: %s", s.shell(pod, "exec 2>&1; time dd if=/dev/xvda of=/dev/null bs=4M iflag=direct"))
 	s.shell(pod, "dd if=/dev/urandom of=/dev/xvda bs=4k seek=25000 count=656 iflag=fullblock conv=fsync")
-	const sum = "dd if=/dev/xvda bs=4M iflag=direct 2>/dev/null | md5sum"
-	want := s.shell(pod, sum)
+	want := s.shell(pod, sumOfDisk)
 
 	_, err := o.execute(func(line string) bool { return strings.Contains(line, ": read ") }, backUp...)
 	require.EqualError(t, err, "signal: killed")
@@ -302,8 +302,33 @@ func (e *environment) testChangesAndKills(t *testing.T) {
 	s.requireNoBackupLeftovers()
 
 	o.runKilled(func(string) {}, "restore", s.namespace+"/disk", "--secret", secret, "--to-namespace", elsewhere.namespace, "--apply")
-	assert.Equal(t, want, elsewhere.shell(elsewhere.holdRaw(e.lab.Node2), sum))
+	assert.Equal(t, want, elsewhere.shell(elsewhere.holdRaw(e.lab.Node2), sumOfDisk))
 	s.requireNoBackupLeftovers()
+}
+
+// testKilledBackups writes between the kills, so that the snapshot of a killed run cannot pass for the last one.
+func (e *environment) testKilledBackups(t *testing.T) {
+	s, elsewhere := e.newScene(t), e.newScene(t)
+	o, server := s.newOperator(), s.startResticServer(8104)
+	secret := server.secret("restic", "prod", restictest.Password)
+	restictest.Init(t, filepath.Join(server.dir, "prod"))
+	backUp := []string{"backup", s.namespace + "/disk", "--secret", secret, "--keep-last", "1", "--apply"}
+	s.apply(s.newRawClaim("16Mi"))
+	pod := s.holdRaw(e.lab.Node1)
+
+	for _, step := range []string{
+		`^waiting for the Job to start`, `: taking a snapshot`, `: waiting for the Job to start`, `: backup \w+: read `, `^Backups removed`,
+	} {
+		_, err := o.execute(regexp.MustCompile(step).MatchString, backUp...)
+		require.EqualError(t, err, "signal: killed", step)
+		s.shell(pod, "dd if=/dev/urandom of=/dev/xvda bs=1M count=1 iflag=fullblock conv=fsync")
+	}
+	o.run(backUp...)
+	assert.Len(t, server.snapshots("prod"), 1)
+	s.requireNoBackupLeftovers()
+
+	o.run("restore", s.namespace+"/disk", "--secret", secret, "--to-namespace", elsewhere.namespace, "--apply")
+	assert.Equal(t, s.shell(pod, sumOfDisk), elsewhere.shell(elsewhere.holdRaw(e.lab.Node1), sumOfDisk))
 }
 
 func (e *environment) testBadRepositories(t *testing.T) {

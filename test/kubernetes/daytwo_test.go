@@ -30,6 +30,7 @@ func TestDayTwo(t *testing.T) {
 	t.Run("EncryptedXFS", e.testEncryptedXFS)
 	t.Run("BadRepositories", e.testBadRepositories)
 	t.Run("ChangesAndKills", e.testChangesAndKills)
+	t.Run("KilledBackups", e.testKilledBackups)
 	t.Run("Disaster", e.testDisaster)
 	t.Run("Clean", e.testClean)
 }
