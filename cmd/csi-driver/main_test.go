@@ -22,6 +22,12 @@ import (
 	"github.com/lunar-csi/lunar/internal/ops/selftest"
 )
 
+// TestMain sets the logger before any test's server reads it.
+func TestMain(m *testing.M) {
+	discardLog()
+	m.Run()
+}
+
 // sandbox is a directory with a config. Commands name it as $DIR.
 type sandbox string
 

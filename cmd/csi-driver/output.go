@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf16"
 
@@ -70,9 +71,12 @@ func printReport(out io.Writer, output format, report interface{ Print(io.Writer
 	return nil
 }
 
-// silenceLog discards the log, as a zero logger does, unless -v was given.
+// discardLog sets the zero logger, once, since klog does not guard it against readers.
+var discardLog = sync.OnceFunc(func() { klog.SetLogger(klog.Logger{}) })
+
+// silenceLog discards the log unless -v was given.
 func silenceLog(command *cobra.Command) {
 	if !command.Flags().Changed("v") {
-		klog.SetLogger(klog.Logger{})
+		discardLog()
 	}
 }

@@ -136,8 +136,9 @@ func (c *cluster) Write(data []byte) (int, error) {
 func (c *cluster) start(command podexec.Command) (io.ReadWriteCloser, error) {
 	near, far := net.Pipe()
 	c.sessions = append(c.sessions, far)
+	other := c.instead[command.Pod]
 	go func() {
-		if other := c.instead[command.Pod]; other != nil {
+		if other != nil {
 			other(far)
 			return
 		}
