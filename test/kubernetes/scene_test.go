@@ -49,7 +49,7 @@ func (e *environment) newScene(t *testing.T) *scene {
 	s := &scene{T: t, environment: e, namespace: namespace.Name}
 	t.Cleanup(func() {
 		s.dumpIfFailed()
-		s.cleanUp("delete", "namespace", s.namespace, "--wait=false")
+		s.cleanUp("delete", "namespace", s.namespace, "--wait=false", "--ignore-not-found")
 	})
 	s.await("the default service account", func() error {
 		_, err := e.cluster.Client.CoreV1().ServiceAccounts(s.namespace).Get(t.Context(), "default", metav1.GetOptions{})
