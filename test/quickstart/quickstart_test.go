@@ -70,7 +70,7 @@ func TestQuickStart(t *testing.T) {
 		r.shell(t, `ssh "$1" "set -e; $2"`, node.IP(lab.Management), prepare)
 	}
 	r.shell(t, r.take(t, "Install"))
-	assert.Regexp(t, `(?m)^/dev/\S+ .* /data$`, r.shell(t, r.take(t, "See it work")))
+	assert.Regexp(t, `(?m)^/dev/\S+\s.* /data$`, r.shell(t, r.take(t, "See it work")))
 	require.Empty(t, r.sections, "the page has commands that this test does not run")
 	r.shell(t, `until kubectl exec hello -- test -s /data/started; do ((SECONDS < 60)); sleep 1; done`)
 
