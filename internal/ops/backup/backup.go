@@ -18,7 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lunar-csi/lunar/internal/base/report"
-	"github.com/lunar-csi/lunar/internal/csi/ids"
 	"github.com/lunar-csi/lunar/internal/ops/backup/restic"
 	"github.com/lunar-csi/lunar/internal/ops/workspace"
 )
@@ -197,9 +196,8 @@ func (r *run) expire(ctx context.Context, units []unit, failures []error, began 
 }
 
 func (r *run) backUp(ctx context.Context, u unit) error {
-	// A handle that cannot be read names no array.
-	id, _ := ids.Parse(u.sources[0].volume.Spec.CSI.VolumeHandle)
-	if err := cmp.Or(ctx.Err(), r.checkResponsive(id.Array)); err != nil {
+	array := workspace.ArrayOf(u.sources[0].volume)
+	if err := cmp.Or(ctx.Err(), r.checkResponsive(array)); err != nil {
 		return err
 	}
 	w := *r.Workspace
@@ -209,13 +207,13 @@ func (r *run) backUp(ctx context.Context, u unit) error {
 	snapshots, err := takeSnapshots(ctx, &w, u)
 	taken := err == nil
 	if taken {
-		r.noteTimeout(id.Array, false)
+		r.noteTimeout(array, false)
 		err = r.saveAll(ctx, w.Scratch(u.id()), u, snapshots, began.UTC().Truncate(time.Second))
 	}
 	err = errors.Join(err, evenIfInterrupted(ctx, func(ctx context.Context) error { return removeTemporary(ctx, &w, u.id()) }))
 	if !taken {
 		// A snapshot that a full pool refuses at once is slow to go, since the snapshotter keeps trying it.
-		r.noteTimeout(id.Array, time.Since(began) >= w.Timeout)
+		r.noteTimeout(array, time.Since(began) >= w.Timeout)
 	}
 	return err
 }

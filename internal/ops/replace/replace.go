@@ -182,9 +182,3 @@ func (o *operation) printResult() {
 func describe(pv *corev1.PersistentVolume) string {
 	return pv.Name + " on array " + workspace.ArrayOf(pv)
 }
-
-func arrayIn(handle string) string {
-	// A handle that is not Lunar's names no array.
-	id, _ := ids.Parse(handle)
-	return id.Array
-}

@@ -30,9 +30,9 @@ func Revert(ctx context.Context, w *workspace.Workspace, req Request, snapshotNa
 			return Plan{}, fmt.Errorf("snapshot %s is not ready: kubectl describe volumesnapshot --namespace %s %[1]s tells why", snapshotName, claim.Namespace)
 		case snapshot.VolumeMode != nil && !equality.Semantic.DeepEqual(snapshot.VolumeMode, pv.Spec.VolumeMode):
 			return Plan{}, fmt.Errorf("snapshot %s is of an earlier claim with another volumeMode: restore it to a new claim", snapshotName)
-		case arrayIn(snapshot.Handle) != workspace.ArrayOf(pv):
+		case workspace.ArrayIn(snapshot.Handle) != workspace.ArrayOf(pv):
 			return Plan{}, fmt.Errorf("snapshot %s is on array %s, which the claim has left for %s: first take the claim back there, "+
-				"with --to-volume or csi-driver move", snapshotName, arrayIn(snapshot.Handle), workspace.ArrayOf(pv))
+				"with --to-volume or csi-driver move", snapshotName, workspace.ArrayIn(snapshot.Handle), workspace.ArrayOf(pv))
 		case !again && pv.Annotations[snapshotAnnotation] == string(snapshot.UID):
 			return Plan{Done: fmt.Sprintf("claim %s was reverted to snapshot %s already. To discard what was written since, add --again", req.Claim, snapshotName)}, nil
 		}

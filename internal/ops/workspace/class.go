@@ -84,9 +84,12 @@ func (w *Workspace) ClassFor(ctx context.Context, pv *corev1.PersistentVolume) (
 	return classLike(pv, base), nil
 }
 
-// ArrayOf returns the name of a volume's array, or nothing if its ID is not Lunar's.
-func ArrayOf(pv *corev1.PersistentVolume) string {
-	id, _ := ids.Parse(pv.Spec.CSI.VolumeHandle)
+// ArrayOf returns the name of a volume's array.
+func ArrayOf(pv *corev1.PersistentVolume) string { return ArrayIn(pv.Spec.CSI.VolumeHandle) }
+
+// ArrayIn returns the array that a volume's or snapshot's ID names, or nothing if the ID is not Lunar's.
+func ArrayIn(handle string) string {
+	id, _ := ids.Parse(handle)
 	return id.Array
 }
 
