@@ -129,6 +129,7 @@ func TestGroupSnapshotsKeepWriteOrder(t *testing.T) {
 	// The snapshots are read on the array: restoring and mounting all 40 would take many minutes.
 	require.NoError(t, suite.Lab.Array.Install(t.Context(), "./test/lab/cmd/scribe"))
 	highest := strings.Fields(suite.Thin.Sh(t, `lvchange -ay -K --noudevsync "${@/#/`+rig.VolumeGroup+`/lunar_}"
+		udevadm settle
 		while (($#)); do scribe check "$(bytes "$1")" "$(bytes "$2")"; shift 2; done`, members...))
 	require.Len(t, highest, 20)
 	first, _ := strconv.Atoi(highest[0])
