@@ -115,7 +115,7 @@ func (w *writer) verify(t *testing.T, name string) (failure string) {
 	return failure
 }
 
-// shutDown fails if systemd had to give up on anything.
+// shutDown fails if systemd had to give up on anything, or to wait for a process that is stuck.
 func shutDown(t *testing.T, vm *lab.VM) (console string) {
 	ctx, cancel := context.WithTimeout(t.Context(), shutdownTimeout)
 	defer cancel()
@@ -123,7 +123,7 @@ func shutDown(t *testing.T, vm *lab.VM) (console string) {
 	console, err := vm.Shutdown(ctx)
 	t.Logf("%s went down in %s:\n%s", vm.Name, time.Since(began).Round(time.Second), console)
 	require.NoError(t, err)
-	assert.NotRegexp(t, `(?i)timed out|Forcibly`, console)
+	assert.NotRegexp(t, `(?i)timed out|Forcibly|Waiting for process`, console)
 	return console
 }
 
@@ -160,7 +160,7 @@ func (w *writer) testNodeReboot(t *testing.T) {
 	// Only the shutdown can save this file.
 	rig.Sh(t, w.node, `sysctl vm.dirty_writeback_centisecs=0`)
 	unsynced := w.inPod(t, `head -c 1048576 /dev/urandom >/data/unsynced; md5sum /data/unsynced`)
-	assert.NotContains(t, shutDown(t, w.node), "(scribe)", "systemd waited for the writer")
+	shutDown(t, w.node)
 
 	require.NoError(t, w.node.PowerOn(t.Context()))
 	require.NoError(t, w.cluster.AwaitReady(t.Context(), w.node))

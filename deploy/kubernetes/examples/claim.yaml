@@ -14,11 +14,11 @@ kind: Pod
 metadata:
   name: hello
 spec:
-  terminationGracePeriodSeconds: 1
   containers:
     - name: hello
       image: busybox:1.37
-      command: [sh, -c, "date >>/data/started && sync && exec sleep 86400"]
+      # Without the trap, a node that shuts down would wait 90 seconds for this pod.
+      command: [sh, -ec, "date >>/data/started; sync; trap exit TERM; sleep 86400 & wait"]
       volumeMounts:
         - {name: data, mountPath: /data}
   volumes:

@@ -69,7 +69,8 @@ func busyboxArchive(ctx context.Context) (string, error) {
 		name:   BusyboxImage,
 		script: busyboxScript,
 		args:   []string{filepath.Join(image, "busybox")},
-		config: []string{"--cmd", "sleep 2147483647", "--stop-signal", "SIGKILL"},
+		// As process 1, a bare sleep would ignore SIGTERM and reap no child, unlike Kubernetes' own pause.
+		config: []string{"--cmd", `sh -c "trap exit TERM; sleep 2147483647 & wait"`, "--stop-signal", "SIGKILL"},
 	}.archive(ctx)
 }
 
