@@ -11,8 +11,6 @@ import (
 	"text/template"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/lunar-csi/lunar/internal/csi/ids"
 )
 
 // Case is upstream's name for a case, from its test pattern on.
@@ -24,18 +22,25 @@ type Stage int
 const (
 	// Shared cases run beside each other, under the chart's default values.
 	Shared Stage = iota
-	// Alone cases need the cluster to themselves, capacity tracking, and a low limit on a node's volumes.
-	Alone
-	// Zoned cases run alone too, with each node and array in a zone.
+	// Lone cases run one at a time on LoneNode, which no other case may use meanwhile.
+	Lone
+	// Zoned cases have the cluster to themselves, with zones, capacity tracking, and a low limit on a node's volumes.
 	Zoned
 )
 
-// DisruptedNode is where disruptive cases run, since they look for the kubelet's directory in its usual place.
-const DisruptedNode = "node1"
+const (
+	// LoneNode has the kubelet's directory in its usual place, where disruptive cases look for it.
+	LoneNode = "node1"
+	// OtherNode shares a zone with the large array.
+	OtherNode = "node2"
+)
 
 var (
-	// The cases that restart containers have a probe that must answer within a second.
-	alone = regexp.MustCompile(`\[Serial\]|\[Disruptive\]|\] capacity |restarting containers`)
+	zoned = regexp.MustCompile(`\] (topology|capacity) |should support volume limits`)
+	// Those that restart containers have a probe that must answer within a second, and the populator's cannot overlap.
+	lone = regexp.MustCompile(`\[Disruptive\]|restarting containers|any volume data source`)
+	// These suites start all their pods on the node that the test-driver file names.
+	confinable = regexp.MustCompile(`\] (subPath|ephemeral|fsgroupchangepolicy|volumes|volumeIO|snapshottable|volume-expand|volume-modify|multiVolume) `)
 
 	//go:embed testdriver.yaml
 	testDriverText string
@@ -45,32 +50,37 @@ var (
 // Stage tells what the case needs.
 func (c Case) Stage() Stage {
 	switch {
-	case c.has("] topology "):
+	case zoned.MatchString(string(c)):
 		return Zoned
-	case alone.MatchString(string(c)):
-		return Alone
+	case lone.MatchString(string(c)):
+		return Lone
 	}
 	return Shared
 }
 
+// FitsOneNode reports whether the case can be kept to one node, and so can run beside a Lone one.
+func (c Case) FitsOneNode() bool {
+	return confinable.MatchString(string(c)) && !c.has("different node")
+}
+
 func (c Case) has(text string) bool { return strings.Contains(string(c), text) }
 
-// definition returns the case's test-driver file. No one file would let every case run that applies.
-func (c Case) definition() string {
+// definition returns the case's test-driver file, for the given node or any. No one file would let every case run that applies.
+func (c Case) definition(node string) string {
 	settings := struct {
 		Class, Node, TopologyKey string
 		RawBlock                 bool
-	}{Class: "lunar", RawBlock: c.has("(block volmode)")}
-	// Only these two get a topology key, since with one upstream skips the ephemeral volumes that bind at once.
+	}{Class: "lunar", Node: node, RawBlock: c.has("(block volmode)")}
 	switch {
-	case c.Stage() == Zoned:
+	case c.has("should support volume limits"):
+		settings.Node = OtherNode
+	case c.has("] topology "):
+		// Only these get the topology key, since with one upstream skips the ephemeral volumes that bind at once.
 		settings.Class, settings.TopologyKey = "any-array", corev1.LabelTopologyZone
-	case c.has("] capacity "):
-		settings.TopologyKey = ids.TopologyKey
+	case c.Stage() == Lone:
+		settings.Node = LoneNode
 	case c.has("-performance "):
 		settings.Class = "immediate"
-	case c.has("[Disruptive]"):
-		settings.Node = DisruptedNode
 	}
 	var text strings.Builder
 	if err := testDriver.Execute(&text, settings); err != nil {

@@ -23,7 +23,7 @@ func record(t *testing.T, dir string, results ...Result) *Results {
 }
 
 func skip(c Case, reason string) Result {
-	return Result{Case: c, Outcome: Skipped, Reason: reason, Definition: checksum(c.definition())}
+	return Result{Case: c, Outcome: Skipped, Reason: reason, Definition: checksum(c.definition(""))}
 }
 
 func TestARunResumesWithWhatIsLeft(t *testing.T) {
@@ -104,9 +104,10 @@ func TestEachCaseGetsWhatItNeeds(t *testing.T) {
 	for c, want := range map[Case]needs{
 		"[Testpattern: Dynamic PV (ext4)] multiVolume [Slow] should":                           {Shared, "lunar", "", 0, false},
 		"[Testpattern: Dynamic PV (block volmode)] multiVolume [Slow] should":                  {Shared, "lunar", "", 0, true},
-		"[Testpattern: Dynamic PV (default fs)] capacity provides":                             {Alone, "lunar", "", 1, false},
-		"[Testpattern: Dynamic PV (block volmode)] disruptive [Disruptive] [LinuxOnly] Should": {Alone, "lunar", "node1", 0, true},
-		"[Testpattern: Dynamic PV (block volmode)] pvc-deletion-performance should [Serial]":   {Alone, "immediate", "", 0, true},
+		"[Testpattern: Dynamic PV (default fs)] capacity provides":                             {Zoned, "lunar", "", 0, false},
+		"[Testpattern: Dynamic PV (block volmode)] disruptive [Disruptive] [LinuxOnly] Should": {Lone, "lunar", "node1", 0, true},
+		"[Testpattern: Dynamic PV (block volmode)] pvc-deletion-performance should [Serial]":   {Shared, "immediate", "", 0, true},
+		"[Testpattern: Dynamic PV (ext4)] volumeLimits should support volume limits [Serial]":  {Zoned, "lunar", "node2", 0, false},
 		"[Testpattern: Dynamic PV (delayed binding)] topology should":                          {Zoned, "any-array", "", 1, false},
 	} {
 		var d struct {
@@ -117,8 +118,15 @@ func TestEachCaseGetsWhatItNeeds(t *testing.T) {
 				Capabilities map[string]bool
 			}
 		}
-		require.NoError(t, yaml.Unmarshal([]byte(c.definition()), &d))
+		require.NoError(t, yaml.Unmarshal([]byte(c.definition("")), &d))
 		got := needs{c.Stage(), d.StorageClass.FromExistingClassName, d.ClientNodeName, len(d.DriverInfo.TopologyKeys), d.DriverInfo.Capabilities["RWX"]}
 		assert.Equal(t, want, got, c)
 	}
+}
+
+func TestACaseThatNeedsBothNodesIsNotKeptToOne(t *testing.T) {
+	const multiVolume = "[Testpattern: Dynamic PV (xfs)] [Slow] multiVolume [Slow] should retain data across pod recreation on "
+	assert.True(t, Case(multiVolume+"the same node").FitsOneNode())
+	assert.False(t, Case(multiVolume+"different node").FitsOneNode())
+	assert.False(t, Case("[Testpattern: Dynamic PV (default fs)] volume-modify-stress should modify").FitsOneNode())
 }

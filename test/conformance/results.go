@@ -99,7 +99,7 @@ func (r *Results) Latest(c Case) Result {
 	defer r.mu.Unlock()
 	if runs := r.history[c]; len(runs) > 0 {
 		last := runs[len(runs)-1]
-		if last.Outcome != Skipped || last.Definition == checksum(c.definition()) {
+		if last.Outcome != Skipped || last.Definition == checksum(c.definition("")) {
 			return last
 		}
 	}

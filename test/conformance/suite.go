@@ -42,6 +42,8 @@ type Cluster struct {
 	NamespaceLabel string
 	// Driver is the installed version.
 	Driver string
+	// Node, if set, is the only one that a Shared case may use.
+	Node string
 }
 
 // Survey lists the cases by running them all with no cluster and no network. Those that upstream skips from the
@@ -57,7 +59,7 @@ func (s Suite) Survey(ctx context.Context) ([]Case, error) {
 	if err := writeKey(nowhere.SSHKey); err != nil {
 		return nil, err
 	}
-	reports, err := s.execute(ctx, nowhere, Case("").definition(), ".", s.logFile("survey"))
+	reports, err := s.execute(ctx, nowhere, Case("").definition(""), ".", s.logFile("survey"))
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +80,7 @@ func (s Suite) Survey(ctx context.Context) ([]Case, error) {
 // Run runs a case in a process of its own, and records its result. An error means that there is none.
 func (s Suite) Run(ctx context.Context, cluster Cluster, c Case) (Result, error) {
 	log := s.logFile(checksum(string(c)))
-	reports, err := s.execute(ctx, cluster, c.definition(), c.focus(), log)
+	reports, err := s.execute(ctx, cluster, c.definition(cluster.Node), c.focus(), log)
 	if err != nil {
 		return Result{}, fmt.Errorf("%s: %w", c, err)
 	}
@@ -103,7 +105,7 @@ func (s Suite) resultOf(report types.SpecReport) Result {
 	_, name, _ := strings.Cut(report.FullText(), "] ")
 	c := Case(strings.Join(strings.Fields(name), " "))
 	result := Result{
-		Case: c, Outcome: Failed, Reason: report.Failure.Message, Commit: s.Commit, Definition: checksum(c.definition()),
+		Case: c, Outcome: Failed, Reason: report.Failure.Message, Commit: s.Commit, Definition: checksum(c.definition("")),
 		Started: report.StartTime.UTC().Truncate(time.Second), Seconds: int(report.RunTime.Seconds()),
 	}
 	switch {

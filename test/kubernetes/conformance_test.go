@@ -11,12 +11,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lunar-csi/lunar/test/conformance"
@@ -28,12 +28,12 @@ var (
 	resultsDir = flag.String("results", "../../dist/conformance", "the directory of the result file and the cases' logs")
 	caseFocus  = flag.String("focus", "", "run only the cases that match this regular expression")
 	budget     = flag.Duration("budget", 0, "start no case after this long; 0 is no limit")
-	atOnce     = flag.Int("at-once", 4, "how many cases run at once")
-	installed  = flag.Bool("installed", false, "use a standing cluster's release as it is, and so run only the cases that can share it")
+	atOnce     = flag.Int("at-once", 4, "how many cases run at once for each node")
+	installed  = flag.Bool("installed", false, "use a standing cluster's release as it is, and so leave out the cases that need zones")
 )
 
 // One case fills a node to its limit.
-const aloneValues = `{capacityTracking: {enabled: true, pollInterval: 15s}, node: {maxVolumes: 12}}`
+const zonedValues = `{capacityTracking: {enabled: true, pollInterval: 15s}, node: {maxVolumes: 12}}`
 
 // storageRun is one part of Kubernetes' external storage suite.
 type storageRun struct {
@@ -55,7 +55,7 @@ func TestConformance(t *testing.T) {
 	assert.True(t, slices.ContainsFunc(cases, matches), "no case matches %s", focus)
 
 	for _, c := range r.suite.Results.Pending(cases) {
-		if matches(c) && (!*installed || c.Stage() == conformance.Shared) {
+		if matches(c) && (!*installed || c.Stage() != conformance.Zoned) {
 			r.pending[c.Stage()] = append(r.pending[c.Stage()], c)
 		}
 	}
@@ -100,21 +100,13 @@ func (r *storageRun) runInLab(t *testing.T) {
 	// An earlier run may have put the nodes in zones.
 	s.kubectl("label", "nodes", "--all", corev1.LabelTopologyZone+"-")
 
-	if due(conformance.Shared) {
+	if due(conformance.Shared) || due(conformance.Lone) {
 		s.install(s.poolValues())
-		r.runStage(s, conformance.Shared, *atOnce)
-	}
-	if due(conformance.Alone) {
-		s.install(s.poolValues(), aloneValues)
-		require.NoError(t, s.cluster.Import(t.Context(), r.upstream.PopulatorImage))
-		undo, err := kube.OfferSystemctl(t.Context(), s.lab.Node1)
-		require.NoError(t, err)
-		t.Cleanup(func() { assert.NoError(t, undo(context.Background())) })
-		r.runStage(s, conformance.Alone, 1)
+		r.runUnzoned(s)
 	}
 	if due(conformance.Zoned) {
-		s.installZones()
-		r.runStage(s, conformance.Zoned, 1)
+		s.installZones(zonedValues)
+		r.runInTurn(s, r.target(s), conformance.Zoned)
 	}
 	t.Run("Clean", s.testClean)
 }
@@ -128,19 +120,23 @@ func (r *storageRun) runOnInstalled(t *testing.T) {
 	require.NoError(t, err)
 	s := &scene{T: t, environment: &environment{lab: l, cluster: cluster}, namespace: driverNamespace}
 	r.prepare(s)
-	r.runStage(s, conformance.Shared, *atOnce)
+	r.runUnzoned(s)
 }
 
 func (r *storageRun) prepare(s *scene) {
 	for _, archive := range r.upstream.Images {
 		require.NoError(s, s.cluster.Import(s.Context(), archive))
 	}
+	require.NoError(s, s.cluster.Import(s.Context(), r.upstream.PopulatorImage))
 	s.applyExample("attributes-class.yaml")
+	undo, err := kube.OfferSystemctl(s.Context(), s.lab.Node1)
+	require.NoError(s, err)
+	s.Cleanup(func() { assert.NoError(s, undo(context.Background())) })
 
 	// Two cases look for a pod's directory in the usual place, and pass if they find none.
 	const usual = "/var/lib/kubelet/pods"
 	node := s.lab.Node2
-	_, err := node.Script(s.Context(), `mkdir -p "${2%/*}"; ln -sfT "$1" "$2"`, kube.KubeletDir(node)+"/pods", usual)
+	_, err = node.Script(s.Context(), `mkdir -p "${2%/*}"; ln -sfT "$1" "$2"`, kube.KubeletDir(node)+"/pods", usual)
 	require.NoError(s, err)
 	s.Cleanup(func() {
 		_, err := node.Run(context.Background(), "rm", "-f", usual)
@@ -148,10 +144,10 @@ func (r *storageRun) prepare(s *scene) {
 	})
 }
 
-func (r *storageRun) runStage(s *scene, stage conformance.Stage, workers int) {
+func (r *storageRun) target(s *scene) conformance.Cluster {
 	version := strings.Fields(s.kubectl("exec", "deployment/lunar-controller", "--container=driver", "--", "csi-driver", "--version"))
 	require.NotEmpty(s, version)
-	cluster := conformance.Cluster{
+	return conformance.Cluster{
 		Enter:          []string{"nsenter", "--net=/run/netns/" + lab.Namespace},
 		Kubeconfig:     kube.Kubeconfig,
 		Kubectl:        r.upstream.Kubectl,
@@ -159,24 +155,71 @@ func (r *storageRun) runStage(s *scene, stage conformance.Stage, workers int) {
 		NamespaceLabel: sceneLabel,
 		Driver:         version[len(version)-1],
 	}
-	var running errgroup.Group
-	running.SetLimit(workers)
-	for _, c := range r.pending[stage] {
-		running.Go(func() error {
-			if r.outOfTime() {
-				return nil
-			}
-			result, err := r.suite.Run(s.Context(), cluster, c)
-			if err != nil {
-				return err
-			}
-			s.Logf("%s in %d s: %s", result.Outcome, result.Seconds, c)
-			if result.Outcome == conformance.Failed {
-				s.Errorf("%s\nsee %s", result.Reason, result.Log)
-				s.dumpIfFailed()
-			}
-			return nil
+}
+
+// runUnzoned keeps the other node busy with Shared cases while the Lone ones have theirs, and then uses both.
+func (r *storageRun) runUnzoned(s *scene) {
+	anyNode := r.target(s)
+	otherNode := anyNode
+	otherNode.Node = conformance.OtherNode
+	loneEnded := make(chan struct{})
+	go func() {
+		defer close(loneEnded)
+		r.runInTurn(s, anyNode, conformance.Lone)
+	}()
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	slots := make(chan struct{}, *atOnce*len(s.lab.Nodes()))
+	start := func(cluster conformance.Cluster, c conformance.Case) {
+		running.Go(func() {
+			r.run(s, cluster, c)
+			<-slots
 		})
 	}
-	assert.NoError(s, running.Wait())
+	// The Lone cases hold their node's share of the slots.
+	for range *atOnce {
+		slots <- struct{}{}
+	}
+	var later []conformance.Case
+	for _, c := range r.pending[conformance.Shared] {
+		if c.FitsOneNode() {
+			select {
+			case slots <- struct{}{}:
+				start(otherNode, c)
+				continue
+			case <-loneEnded:
+			}
+		}
+		later = append(later, c)
+	}
+	<-loneEnded
+	for range *atOnce {
+		<-slots
+	}
+	for _, c := range later {
+		slots <- struct{}{}
+		start(anyNode, c)
+	}
+}
+
+func (r *storageRun) runInTurn(s *scene, cluster conformance.Cluster, stage conformance.Stage) {
+	for _, c := range r.pending[stage] {
+		r.run(s, cluster, c)
+	}
+}
+
+func (r *storageRun) run(s *scene, cluster conformance.Cluster, c conformance.Case) {
+	if r.outOfTime() {
+		return
+	}
+	result, err := r.suite.Run(s.Context(), cluster, c)
+	if !assert.NoError(s, err) {
+		return
+	}
+	s.Logf("%s in %d s: %s", result.Outcome, result.Seconds, c)
+	if result.Outcome == conformance.Failed {
+		s.Errorf("%s\nsee %s", result.Reason, result.Log)
+		s.dumpIfFailed()
+	}
 }
