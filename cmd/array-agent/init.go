@@ -44,7 +44,7 @@ func initCommand() *cobra.Command {
 	flags.Float64Var(&o.Overcommit, "overcommit", daemon.DefaultOvercommit, "the most that volumes' sizes may add up to, as a `ratio` of the pool's size")
 	flags.StringVar(&o.Name, "name", "san1", "the array's `name` for the driver")
 	flags.BoolVar(&o.NewArray, "new-array", false, "make a new array even though the pool holds another, or this host has had one")
-	flags.BoolVar(&o.start, "start", false, "then enable and start the systemd unit")
+	flags.BoolVar(&o.start, "start", false, "then enable and start the systemd unit, and wait until it serves")
 	flags.BoolVar(&o.printValues, "print-values", false, "print the chart's values, token included, in place of the block for the driver's config")
 	command.MarkFlagsMutuallyExclusive("device", "image", "thin-pool", "directory")
 	command.MarkFlagsMutuallyExclusive("device", "size", "thin-pool", "directory")
@@ -76,7 +76,7 @@ func (o *initOptions) run(command *cobra.Command) error {
 	}
 	next := "Start it with: systemctl enable --now array-agent"
 	if o.start {
-		if err := daemon.StartUnit(command.Context()); err != nil {
+		if err := o.StartUnit(command.Context()); err != nil {
 			return err
 		}
 		next = "The agent is started."

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -40,7 +41,7 @@ func TestEachTokenOpensOnlyItsOwn(t *testing.T) {
 	require.Equal(t, []string{"/v1/volumes", overviewPath}, opened("full"))
 }
 
-func TestStatusReachesTheAgentWhateverItsName(t *testing.T) {
+func setUpOnLoopback(t *testing.T) (Setup, net.Listener) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	setup := Setup{Name: "san1", ConfigDir: t.TempDir(), CertNames: []string{"san.invalid"}, Config: Config{
@@ -49,6 +50,22 @@ func TestStatusReachesTheAgentWhateverItsName(t *testing.T) {
 	require.NoError(t, setup.Complete(t.Context()))
 	_, err = setup.Init(t.Context())
 	require.NoError(t, err)
+	return setup, listener
+}
+
+func TestAnAgentHasStartedOnlyOnceItAnswers(t *testing.T) {
+	setup, listener := setUpOnLoopback(t)
+	// Until something serves, the listener is another program that holds the port.
+	impatient, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	require.ErrorContains(t, setup.awaitServing(impatient), "journalctl --unit array-agent.service")
+
+	serveMock(t, setup.ConfigDir, http.NotFoundHandler(), listener)
+	require.NoError(t, setup.awaitServing(t.Context()))
+}
+
+func TestStatusReachesTheAgentWhateverItsName(t *testing.T) {
+	setup, listener := setUpOnLoopback(t)
 	serveMock(t, setup.ConfigDir, http.NotFoundHandler(), listener)
 
 	var out strings.Builder

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"context"
 	"fmt"
 	"net"
 	"os"
@@ -9,12 +8,10 @@ import (
 
 	"github.com/lunar-csi/lunar/internal/base/atomicfile"
 	"github.com/lunar-csi/lunar/internal/base/textfile"
-	"github.com/lunar-csi/lunar/internal/host/hostexec"
 )
 
 const (
 	valuesFile = "values.yaml"
-	unitName   = "array-agent.service"
 
 	blockFormat = `arrays:
   - name: %[1]q
@@ -71,15 +68,4 @@ func (s *Setup) handOver(serial string) (Handover, error) {
 		ValuesFile: filepath.Join(s.ConfigDir, valuesFile),
 	}
 	return h, atomicfile.Write(h.ValuesFile, []byte(h.Values), 0o600)
-}
-
-// StartUnit has systemd run the agent, now and at each boot.
-func StartUnit(ctx context.Context) error {
-	if missing("/run/systemd/system") {
-		return fmt.Errorf("this host is set up, but has no systemd to start %s: run array-agent serve in its own way", unitName)
-	}
-	if _, err := hostexec.Run(ctx, "systemctl", "enable", "--now", unitName); err != nil {
-		return fmt.Errorf("this host is set up, but %s did not start: %w", unitName, err)
-	}
-	return nil
 }
