@@ -1,6 +1,7 @@
 package iscsi
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"net/netip"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lunar-csi/lunar/internal/base/wait"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
 
@@ -40,6 +42,26 @@ func TestALoginThatOutlivesItsProcessIsJoined(t *testing.T) {
 	host.write("/logging-in", "yes")
 	require.NoError(t, logIn(t, portal))
 	assert.Len(t, Sessions(testTarget), 1)
+}
+
+func TestACancelledCallerLeavesNoLock(t *testing.T) {
+	host, portal := newStandIn(t, "2.1.11")
+	host.write("/slow", "yes")
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan error)
+	go func() { ended <- onRecord(ctx, testTarget, portal, "--op", "new") }()
+	require.NoError(t, wait.Until(t.Context(), func() (bool, error) {
+		_, err := os.Stat(host.root + DatabaseLock)
+		return err == nil, nil
+	}))
+	cancel()
+	// This is the time in which a kill would land.
+	time.Sleep(20 * time.Millisecond)
+	host.write("/slow", "")
+
+	require.NoError(t, <-ended)
+	assert.NoFileExists(t, host.root+DatabaseLock)
+	assert.FileExists(t, host.root+recordPath(standInDatabase, portal))
 }
 
 func TestAStaleLockIsNamed(t *testing.T) {

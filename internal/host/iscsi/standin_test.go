@@ -53,6 +53,13 @@ func (s standIn) run(args []string) (status int) {
 	if _, err := os.Stat(s.root + DatabaseLock); err == nil && version != "2.1.8" {
 		return exitDatabase
 	}
+	if s.read("/slow") != "" {
+		s.write(DatabaseLock, "")
+		for s.read("/slow") != "" {
+			time.Sleep(time.Millisecond)
+		}
+		defer func() { _ = os.Remove(s.root + DatabaseLock) }()
+	}
 	switch args[len(args)-1] {
 	case "new":
 		s.write(path, recordOf(portal)+s.read("/etc/iscsi/iscsid.conf"))

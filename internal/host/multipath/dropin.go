@@ -164,9 +164,11 @@ func installDropIn(root string, reconfigure func() error) error {
 
 // KeepDropIn repeats InstallDropIn until the context ends, for a multipathd that starts late or a host that gets
 // sections of its own.
-func KeepDropIn(ctx context.Context) {
+func KeepDropIn(ctx context.Context) { keepDropIn(ctx, InstallDropIn) }
+
+func keepDropIn(ctx context.Context, install func(context.Context) error) {
 	wait.Every(ctx, reviewInterval, func(ctx context.Context) {
-		if err := InstallDropIn(ctx); err != nil && !errors.Is(err, ErrNoDaemon) {
+		if err := install(ctx); err != nil && !errors.Is(err, ErrNoDaemon) {
 			klog.V(1).InfoS("Could not install the multipath settings yet", "err", err)
 		}
 	})

@@ -1,6 +1,7 @@
 package multipath
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -9,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -94,6 +97,23 @@ func TestDropInReplacesTheFirstReleasesAndFollowsTheHost(t *testing.T) {
 	require.NoError(t, os.Remove(root+mainConfigPath))
 	assert.Equal(t, fullDropIn, install().Installed)
 	assert.Equal(t, 3, reconfigured)
+}
+
+func TestADaemonThatStartsLateGetsTheDropIn(t *testing.T) {
+	root := t.TempDir()
+	synctest.Test(t, func(t *testing.T) {
+		started := time.Now().Add(5 * reviewInterval / 2)
+		go keepDropIn(t.Context(), func(context.Context) error {
+			if time.Now().Before(started) {
+				return ErrNoDaemon
+			}
+			return installDropIn(root, func() error { return nil })
+		})
+		time.Sleep(time.Until(started))
+		require.NoFileExists(t, root+DropInPath)
+		time.Sleep(reviewInterval)
+		assert.FileExists(t, root+DropInPath)
+	})
 }
 
 func TestALinkLeadsToTheHostsFileAndNotToTheContainers(t *testing.T) {
