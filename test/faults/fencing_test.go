@@ -32,7 +32,8 @@ func TestPoweredOffNodeStaysAwayFromAMovedVolume(t *testing.T) {
 	highest := writer.Verify(t, next, acknowledged)
 
 	require.NoError(t, lost.PowerOn(t.Context()))
-	assert.Empty(t, rig.Sh(t, lost.VM, `iscsiadm -m node --loginall=automatic >/dev/null 2>&1 || true; ls /sys/class/iscsi_session`))
+	assert.Empty(t, rig.Sh(t, lost.VM, `iscsiadm -m node --loginall=automatic >/dev/null 2>&1 || true
+		compgen -G '/sys/class/iscsi_session/*' || true`))
 	lost.Restart(t, "--heal-interval", "100ms")
 	rig.RequireCode(t, v.Publish(lost), codes.FailedPrecondition, "not a mount of this volume")
 	rig.Eventually(t, func() error { return rig.CheckNodeClean(t.Context(), lost.VM) })
