@@ -6,6 +6,8 @@ metadata:
   name: lunar-ciphertext
 provisioner: iscsi.lunar.csi
 volumeBindingMode: WaitForFirstConsumer
+allowedTopologies: # the nodes where the driver has registered
+  - matchLabelExpressions: [{key: iscsi.lunar.csi/node, values: ["true"]}]
 parameters:
   encryption: ciphertext
 ---

@@ -14,6 +14,8 @@ metadata:
   name: lunar-encrypted
 provisioner: iscsi.lunar.csi
 volumeBindingMode: WaitForFirstConsumer
+allowedTopologies: # the nodes where the driver has registered
+  - matchLabelExpressions: [{key: iscsi.lunar.csi/node, values: ["true"]}]
 allowVolumeExpansion: true
 parameters:
   array: san1
