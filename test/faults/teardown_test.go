@@ -50,6 +50,14 @@ func TestNodeKilledAtEveryStep(t *testing.T) {
 	}
 }
 
+func TestAKilledISCSIAdmsLockHoldsNoStageUp(t *testing.T) {
+	suite.Begin(t)
+	node := suite.Node1
+	rig.Sh(t, node.VM, `mkdir -p /run/lock/iscsi; cd /run/lock/iscsi; touch lock; ln lock lock.write`)
+	mounted(t, node, rig.Claim{Block: true})
+	rig.Sh(t, node.VM, `[[ ! -e /run/lock/iscsi/lock.write ]]`)
+}
+
 func TestUnstageAfterALogoutByHand(t *testing.T) {
 	suite.Begin(t)
 	node := suite.Node2

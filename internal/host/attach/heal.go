@@ -48,7 +48,8 @@ func (t *ISCSI) Heal(ctx context.Context, v Volume) error {
 // Sweep removes what is Lunar's and belongs to no volume: unused disks whose LUN or session is gone,
 // then sessions and node records with nothing left on them.
 func (t *ISCSI) Sweep(ctx context.Context) error {
-	var failures []error
+	// The host's other iSCSI users should not have to wait for Lunar's next login.
+	failures := []error{iscsi.RemoveStaleLock()}
 	for _, target := range iscsi.OwnTargets() {
 		for _, session := range iscsi.OwnSessions(target) {
 			for _, disk := range session.Disks() {

@@ -64,15 +64,23 @@ func TestACancelledCallerLeavesNoLock(t *testing.T) {
 	assert.FileExists(t, host.root+recordPath(standInDatabase, portal))
 }
 
-func TestAStaleLockIsNamed(t *testing.T) {
+func TestOnlyAStaleLockIsRemoved(t *testing.T) {
 	host, portal := newStandIn(t, "2.1.11")
 	host.write(DatabaseLock, "")
-	assert.False(t, DatabaseStuck(), "a lock that was just taken")
+	require.NoError(t, RemoveStaleLock())
+	require.FileExists(t, host.root+DatabaseLock, "a lock that was just taken")
+
+	replace(t, &lockPatience, 200*time.Millisecond)
+	require.NoError(t, logIn(t, portal))
+	assert.NoFileExists(t, host.root+DatabaseLock)
+}
+
+func TestAStaleLockThatStaysIsNamed(t *testing.T) {
+	host, portal := newStandIn(t, "2.1.11")
+	// Not even root can remove a directory that holds a file.
+	host.write(DatabaseLock+"/file", "")
 	replace(t, &lockPatience, 0)
 	require.ErrorContains(t, logIn(t, portal), "remove /run/lock/iscsi/lock.write on the node")
-
-	require.NoError(t, os.Remove(host.root+DatabaseLock))
-	require.NoError(t, logIn(t, portal))
 }
 
 func TestAnOlderVersionsStaticRecordIsReplaced(t *testing.T) {

@@ -95,12 +95,17 @@ func recordArgs(target string, portal netip.AddrPort, args ...string) []string {
 
 // retryOnDatabase tries again after a database failure. iscsiadm walks the records of all targets without a lock,
 // and fails if Lunar or any other program deletes one meanwhile, even when it has done what it was asked.
-func retryOnDatabase(ctx context.Context, run func() error) (err error) {
+func retryOnDatabase(ctx context.Context, run func() error) error {
+	// The first try may wait out a stale lock, which takes longer than the retries may.
+	err := run()
+	if hostexec.ExitCode(err) != exitDatabase {
+		return err
+	}
 	patience, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
 	gaveUp := wait.Until(patience, func() (bool, error) {
 		err = run()
-		return hostexec.ExitCode(err) != exitDatabase || DatabaseStuck(), nil
+		return hostexec.ExitCode(err) != exitDatabase, nil
 	})
 	if gaveUp != nil {
 		return fmt.Errorf("%w: check open-iscsi's node records on the node with iscsiadm --mode node", err)
@@ -117,12 +122,16 @@ func iscsiadm(ctx context.Context, args ...string) error {
 func iscsiadmUntil(ctx context.Context, args ...string) error {
 	ctx, cancel := context.WithTimeout(ctx, iscsiadmTimeout)
 	defer cancel()
+	if err := RemoveStaleLock(); err != nil {
+		return err
+	}
 	_, err := hostexec.Command{Name: "iscsiadm", Args: args, Root: programRoot()}.Run(ctx)
 	switch {
 	case hostexec.ExitCode(err) == exitNoDaemon:
 		return fmt.Errorf("%w: %s on the node", err, reason.StartISCSID)
-	case err != nil && DatabaseStuck():
-		return fmt.Errorf("%w: open-iscsi's database is locked, as a killed iscsiadm leaves it: remove %s on the node", err, DatabaseLock)
+	case err != nil && ctx.Err() == nil && DatabaseStuck():
+		// The lock has grown stale while iscsiadm waited for it.
+		return iscsiadmUntil(ctx, args...)
 	}
 	return adviseInstall(err)
 }

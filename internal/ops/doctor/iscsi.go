@@ -29,7 +29,7 @@ func (m machine) iscsiadm() Check {
 		return fail(installISCSI, "the host has no iscsiadm")
 	}
 	if m.databaseStuck {
-		return fail(command("A killed iscsiadm leaves it. Unless one is running, remove it.", "rm "+iscsi.DatabaseLock),
+		return fail(command("A killed iscsiadm leaves it. If the node plugin does not remove it within a minute, do so.", "rm "+iscsi.DatabaseLock),
 			"open-iscsi's database has a stale lock, %s, which holds up every login on the host", iscsi.DatabaseLock)
 	}
 	return pass("%s", path)
