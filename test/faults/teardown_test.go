@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 
+	"github.com/lunar-csi/lunar/test/lab"
 	"github.com/lunar-csi/lunar/test/lab/rig"
 )
 
@@ -50,11 +51,16 @@ func TestNodeKilledAtEveryStep(t *testing.T) {
 	}
 }
 
-func TestAKilledISCSIAdmsLockHoldsNoStageUp(t *testing.T) {
+func TestWhatAKilledISCSIAdmLeavesStopsNoStage(t *testing.T) {
 	suite.Begin(t)
 	node := suite.Node1
-	rig.Sh(t, node.VM, `mkdir -p /run/lock/iscsi; cd /run/lock/iscsi; touch lock; ln lock lock.write`)
-	mounted(t, node, rig.Claim{Block: true})
+	v := suite.Create(t, rig.Claim{Parameters: rig.OnFiles(), Block: true})
+	require.NoError(t, v.Grant(node))
+	rig.Sh(t, node.VM, `mkdir -p "$1" /run/lock/iscsi; : >"$1/$2,3260"
+		cd /run/lock/iscsi; touch lock; ln lock lock.write`,
+		node.Guest().ISCSIDatabase()+"/nodes/"+v.PublishContext(node)["target"], suite.Lab.Array.IP6(lab.PathA))
+	v.Mount(t, node)
+	assert.Empty(t, v.Findings(t, node))
 	rig.Sh(t, node.VM, `[[ ! -e /run/lock/iscsi/lock.write ]]`)
 }
 

@@ -83,6 +83,19 @@ func TestAStaleLockThatStaysIsNamed(t *testing.T) {
 	require.ErrorContains(t, logIn(t, portal), "remove /run/lock/iscsi/lock.write on the node")
 }
 
+func TestAnEmptyRecordStopsNoLoginAndIsNotLeftBehind(t *testing.T) {
+	host, portal := newStandIn(t, "2.1.11")
+	other := recordPath(standInDatabase, netip.MustParseAddrPort("[2001:db8::1]:3260"))
+	host.write(recordPath(standInDatabase, portal), "")
+	host.write(other, "")
+	require.NoError(t, logIn(t, portal))
+	require.FileExists(t, host.root+other, "another login may be writing it")
+
+	require.NoError(t, os.RemoveAll(host.root+"/sys"))
+	require.NoError(t, new(Initiator).Leave(t.Context(), testTarget, func() bool { return false }))
+	assert.NoDirExists(t, host.root+standInDatabase+"/nodes/"+testTarget)
+}
+
 func TestAnOlderVersionsStaticRecordIsReplaced(t *testing.T) {
 	for _, version := range []string{"2.1.8", "2.1.11"} {
 		host, portal := newStandIn(t, version)

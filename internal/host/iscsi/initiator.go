@@ -113,6 +113,9 @@ func (i *Initiator) establish(ctx context.Context, target string, address netip.
 }
 
 func (i *Initiator) login(ctx context.Context, target string, portal netip.AddrPort, chap array.CHAP) error {
+	if err := removeEmptyRecord(target, portal); err != nil {
+		return err
+	}
 	// An idle record for this portal, as a discovery leaves, would log in beside Lunar's and scan every LUN.
 	if len(recordsAt(target, portal)) > 0 {
 		switch err := deleteRecord(ctx, target, portal); {
@@ -198,11 +201,8 @@ func (i *Initiator) leave(ctx context.Context, target string, needed func() bool
 		if err := deleteRecord(ctx, target, r.portal()); err != nil {
 			return err
 		}
-		if err := r.removeEmptyTarget(); err != nil {
-			return err
-		}
 	}
-	return nil
+	return removeRemains(target)
 }
 
 func logout(ctx context.Context, sessions []Session) error {

@@ -1,9 +1,7 @@
 package iscsi
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -107,15 +105,6 @@ func (r record) with(settings []setting) string {
 
 func (r record) update(settings []setting) error {
 	return atomicfile.WriteVia(r.database, r.path, []byte(r.with(settings)), 0o600)
-}
-
-// removeEmptyTarget clears the directory that some versions of iscsiadm leave after a target's last record.
-func (r record) removeEmptyTarget() error {
-	err := os.Remove(filepath.Join(r.database, "nodes", r.target()))
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) {
-		return nil
-	}
-	return err
 }
 
 // loginSettings keep the host from logging in or scanning by itself, and leave retries to Kubernetes.

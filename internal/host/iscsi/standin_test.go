@@ -62,6 +62,9 @@ func (s standIn) run(args []string) (status int) {
 	}
 	switch args[len(args)-1] {
 	case "new":
+		if info, err := os.Stat(s.root + path); err == nil && info.Size() == 0 {
+			return exitDatabase
+		}
 		s.write(path, recordOf(portal)+s.read("/etc/iscsi/iscsid.conf"))
 	case "delete":
 		if s.read("/logging-in") != "" {
