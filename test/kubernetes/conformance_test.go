@@ -124,6 +124,9 @@ func (r *storageRun) runOnInstalled(t *testing.T) {
 }
 
 func (r *storageRun) prepare(s *scene) {
+	for _, vm := range s.lab.VMs() {
+		require.NoError(s, kube.FavourThroughput(s.Context(), vm))
+	}
 	for _, archive := range r.upstream.Images {
 		require.NoError(s, s.cluster.Import(s.Context(), archive))
 	}

@@ -16,6 +16,8 @@ var (
 	gnuScript string
 	//go:embed node/systemctl.sh
 	systemctlScript []byte
+	//go:embed node/calm.sh
+	calmScript string
 )
 
 const (
@@ -110,4 +112,10 @@ func OfferSystemctl(ctx context.Context, node *lab.VM) (undo func(context.Contex
 		return err
 	}
 	return undo, node.WriteFile(ctx, path, systemctlScript, 0o755)
+}
+
+// FavourThroughput has a machine switch tasks less often, until it reboots.
+func FavourThroughput(ctx context.Context, vm *lab.VM) error {
+	_, err := vm.Script(ctx, calmScript)
+	return err
 }
