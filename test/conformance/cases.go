@@ -79,7 +79,8 @@ func (c Case) definition(node string) string {
 		settings.Class, settings.TopologyKey = "any-array", corev1.LabelTopologyZone
 	case c.Stage() == Lone:
 		settings.Node = LoneNode
-	case c.has("-performance "):
+	case c.has("-performance "), c.has("] volume-modify-stress "):
+		// These wait for no pod, or start none, so a class that does would give them no volume.
 		settings.Class = "immediate"
 	}
 	var text strings.Builder

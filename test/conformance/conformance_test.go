@@ -104,6 +104,7 @@ func TestEachCaseGetsWhatItNeeds(t *testing.T) {
 	for c, want := range map[Case]needs{
 		"[Testpattern: Dynamic PV (ext4)] multiVolume [Slow] should":                           {Shared, "lunar", "", 0, false},
 		"[Testpattern: Dynamic PV (block volmode)] multiVolume [Slow] should":                  {Shared, "lunar", "", 0, true},
+		"[Testpattern: Dynamic PV (default fs)] volume-modify-stress [Slow] multiple":          {Shared, "immediate", "", 0, false},
 		"[Testpattern: Dynamic PV (default fs)] capacity provides":                             {Zoned, "lunar", "", 0, false},
 		"[Testpattern: Dynamic PV (block volmode)] disruptive [Disruptive] [LinuxOnly] Should": {Lone, "lunar", "node1", 0, true},
 		"[Testpattern: Dynamic PV (block volmode)] pvc-deletion-performance should [Serial]":   {Shared, "immediate", "", 0, true},
