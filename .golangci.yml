@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [lab, long, kubernetes, conformance, faults, upgrade, ceph, bench, packages]
+  build-tags: [lab, long, kubernetes, conformance, faults, upgrade, ceph, bench, packages, pair]
 linters:
   default: standard
   enable:

@@ -6,7 +6,7 @@ AS_ROOT = hack/as-root.sh
 UNIT_TESTS = -exec 'unshare --mount' $$(go list ./... | grep -v /test/chart)
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test ci lint deps image dist manifests test-race test-chart test-packages test-lab test-lab-long test-kubernetes test-conformance test-quickstart test-faults test-durability test-upgrade test-ceph bench clean
+.PHONY: help build demo test ci lint deps image dist manifests test-race test-chart test-packages test-lab test-lab-long test-kubernetes test-conformance test-quickstart test-faults test-durability test-pair test-upgrade test-ceph bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -71,6 +71,10 @@ test-faults: ## Run the fault-injection tests
 test-durability: ## Prove that each kind of pool keeps what it acknowledges, in virtual machines
 	hack/deps.sh unit lab
 	$(AS_ROOT) go test -tags faults -count=1 -timeout 60m -v ./test/faults/durability
+
+test-pair: ## Break an array of two hosts under a writer, in virtual machines
+	hack/deps.sh unit lab
+	$(AS_ROOT) go test -tags pair -count=1 -timeout 3h -v ./test/pair
 
 test-upgrade: ## Replace the first release with this checkout, under I/O in virtual machines
 	hack/deps.sh unit lab

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -41,14 +43,20 @@ func initCommand() *cobra.Command {
 	flags.StringSliceVar(&o.Portals, "portal", nil, "`host[:port]` that nodes log in to, once for each path (default: this host's addresses)")
 	flags.StringVar(&o.Listen, "listen", daemon.DefaultListen, "`[host]:port` of the REST API")
 	flags.StringSliceVar(&o.CertNames, "cert-name", nil, "one more `host` for the certificate; the first goes into the endpoint")
-	flags.Float64Var(&o.Overcommit, "overcommit", daemon.DefaultOvercommit, "the most that volumes' sizes may add up to, as a `ratio` of the pool's size")
-	flags.StringVar(&o.Name, "name", "san1", "the array's `name` for the driver")
+	arrayFlags(command, &o.Name, &o.Overcommit, &o.printValues)
 	flags.BoolVar(&o.NewArray, "new-array", false, "make a new array even though the pool holds another, or this host has had one")
 	flags.BoolVar(&o.start, "start", false, "then enable and start the systemd unit, and wait until it serves")
-	flags.BoolVar(&o.printValues, "print-values", false, "print the chart's values, token included, in place of the block for the driver's config")
 	command.MarkFlagsMutuallyExclusive("device", "image", "thin-pool", "directory")
 	command.MarkFlagsMutuallyExclusive("device", "size", "thin-pool", "directory")
 	return command
+}
+
+// arrayFlags are those that a single agent and a pair share.
+func arrayFlags(command *cobra.Command, name *string, overcommit *float64, printValues *bool) {
+	flags := command.Flags()
+	flags.StringVar(name, "name", "san1", "the array's `name` for the driver")
+	flags.Float64Var(overcommit, "overcommit", daemon.DefaultOvercommit, "the most that volumes' sizes may add up to, as a `ratio` of the pool's size")
+	flags.BoolVar(printValues, "print-values", false, "print the chart's values, token included, in place of the block for the driver's config")
 }
 
 func (o *initOptions) complete(command *cobra.Command) (err error) {
@@ -70,6 +78,9 @@ func (o *initOptions) complete(command *cobra.Command) (err error) {
 }
 
 func (o *initOptions) run(command *cobra.Command) error {
+	if member, err := memberAt(o.ConfigDir); member != nil {
+		return cmp.Or(err, errors.New("this host is one of a pair, and nothing was changed: to repeat its set-up, run array-agent pair init"))
+	}
 	handover, err := o.Init(command.Context())
 	if err != nil {
 		return err
@@ -81,14 +92,18 @@ func (o *initOptions) run(command *cobra.Command) error {
 		}
 		next = "The agent is started."
 	}
-	command.PrintErrf("This host is set up, with the portals %s.\nIts pool is %s.\n%s\nThe values for helm install are in %s.\n",
-		strings.Join(o.Portals, ", "), o.DescribePool(), next, handover.ValuesFile)
+	command.PrintErrf("This host is set up, with the portals %s.\nIts pool is %s.\n%s\n", strings.Join(o.Portals, ", "), o.DescribePool(), next)
+	return printHandover(command, handover, o.printValues)
+}
+
+func printHandover(command *cobra.Command, handover daemon.Handover, printValues bool) error {
+	command.PrintErrf("The values for helm install are in %s.\n", handover.ValuesFile)
 	text := handover.Values
-	if !o.printValues {
+	if !printValues {
 		command.PrintErr("Without Helm, add this to the driver's config:\n\n")
 		text = handover.Block
 	}
-	_, err = fmt.Fprint(command.OutOrStdout(), text)
+	_, err := fmt.Fprint(command.OutOrStdout(), text)
 	return err
 }
 
@@ -100,11 +115,25 @@ func growCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		size, err = daemon.Grow(command.Context(), configDir, size)
+		member, err := memberAt(configDir)
+		switch {
+		case err != nil:
+			return err
+		case member == nil:
+			size, err = daemon.Grow(command.Context(), configDir, size)
+		case size != 0:
+			return errors.New("a pair's pool takes all of its disks: enlarge both, and leave --size out")
+		default:
+			size, err = member.Grow(command.Context())
+		}
 		if err != nil {
 			return cli.Failed(err)
 		}
-		_, err = fmt.Fprintf(command.OutOrStdout(), "The pool has %s.\n", report.Bytes(size))
+		result := "The pool has " + report.Bytes(size) + "."
+		if member != nil && size == 0 {
+			result = "This standby has looked at its disk again. Now run this on " + member.Peer.Name + "."
+		}
+		_, err = fmt.Fprintln(command.OutOrStdout(), result)
 		return cli.Failed(err)
 	})
 	command.Flags().StringVar(&sizeText, "size", "", "the image's new `size`, such as 400Gi")

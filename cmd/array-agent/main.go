@@ -14,6 +14,7 @@ import (
 	"github.com/lunar-csi/lunar/internal/agent"
 	"github.com/lunar-csi/lunar/internal/agent/daemon"
 	"github.com/lunar-csi/lunar/internal/agent/embedded"
+	"github.com/lunar-csi/lunar/internal/agent/wire"
 	"github.com/lunar-csi/lunar/internal/base/cli"
 )
 
@@ -24,11 +25,11 @@ func rootCommand() *cobra.Command {
 		Use:   "array-agent",
 		Short: "Turn this host into an iSCSI array for Lunar",
 		RunE: func(*cobra.Command, []string) error {
-			return errors.New("name a command: init or serve, status, grow, or rebuild after a loss of state")
+			return errors.New("name a command: init or serve, status, grow, pair, or rebuild after a loss of state")
 		},
 	}
 	root.Flags().Bool("version", false, "print the version")
-	root.AddCommand(initCommand(), serveCommand(), afterStopCommand(), statusCommand(), growCommand(), rebuildCommand())
+	root.AddCommand(initCommand(), serveCommand(), afterStopCommand(), statusCommand(), growCommand(), rebuildCommand(), pairCommand())
 	return root
 }
 
@@ -42,7 +43,15 @@ func hostCommand(name, short string, run func(command *cobra.Command, configDir 
 
 func serveCommand() *cobra.Command {
 	command := hostCommand("serve", "Restore the exports and serve the REST API", func(command *cobra.Command, configDir string) error {
-		return cli.Failed(daemon.Serve(command.Context(), configDir))
+		member, err := memberAt(configDir)
+		if err != nil {
+			return err
+		}
+		var pairFindings func() []wire.Finding
+		if member != nil {
+			pairFindings = member.Watch(command.Context())
+		}
+		return cli.Failed(daemon.Serve(command.Context(), configDir, pairFindings))
 	})
 	var logging flag.FlagSet
 	klog.InitFlags(&logging)
@@ -60,8 +69,14 @@ func afterStopCommand() *cobra.Command {
 }
 
 func statusCommand() *cobra.Command {
-	const short = "Show the pool, volumes, sessions and findings of the running agent"
+	const short = "Show the pool, volumes, sessions and findings of the running agent, and a pair's roles and replication"
 	return hostCommand("status", short, func(command *cobra.Command, configDir string) error {
+		switch member, err := memberAt(configDir); {
+		case err != nil:
+			return err
+		case member != nil:
+			return cli.Failed(member.Status(command.Context(), command.OutOrStdout()))
+		}
 		return cli.Failed(daemon.Status(command.Context(), configDir, command.OutOrStdout()))
 	})
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/lunar-csi/lunar/internal/agent/pool"
+	"github.com/lunar-csi/lunar/internal/agent/wire"
 	"github.com/lunar-csi/lunar/internal/base/keylock"
 	"github.com/lunar-csi/lunar/pkg/array"
 )
@@ -33,6 +34,8 @@ type Options struct {
 	Overcommit float64
 	// FixedCapacity, if set, bounds that sum instead, and the pool's real space is not looked at.
 	FixedCapacity int64
+	// HostFindings, if set, returns what is wrong under the pool, and so touches every volume. It must not wait.
+	HostFindings func() []wire.Finding
 	// BeforeStep is called before each durable step of a change. Tests panic in it to simulate a crash.
 	BeforeStep func(step string)
 	// BeforeAllocate is called before each write of a record that needs free space. Tests fail it to fill the disks.

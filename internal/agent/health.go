@@ -88,6 +88,9 @@ func finding(severity wire.Severity, reason, format string, args ...any) wire.Fi
 // sharedFindings are those that touch every volume.
 func (a *Agent) sharedFindings(ctx context.Context) []wire.Finding {
 	findings := append([]wire.Finding{}, a.target.Health()...)
+	if a.options.HostFindings != nil {
+		findings = append(findings, a.options.HostFindings()...)
+	}
 	s, err := a.space(ctx)
 	if err != nil {
 		return append(findings, finding(wire.Inaccessible, "PoolFailed", "%v", err))

@@ -25,7 +25,10 @@ func (l *Lab) Dump(ctx context.Context, w io.Writer) {
 	const script = `dmesg | tail -n 40
 		[[ ! -d /run/systemd/journal ]] || journalctl --lines 60 --no-hostname _TRANSPORT={journal,stdout,syslog}
 		tail -v -n 40 "$1"/*.log | grep -v '^connect to .* failed: '`
-	for _, vm := range l.VMs() {
+	for _, vm := range l.Machines() {
+		if !exists(vm.process().LogFile()) {
+			continue
+		}
 		fmt.Fprintf(w, "===== %s: console\n%s\n", vm.Name, vm.process().Tail(30))
 		logs, err := vm.Exec(ctx, Command{Argv: Shell(script, logDir), Timeout: dumpTimeout})
 		fmt.Fprintf(w, "===== %s: dmesg and daemons\n%s\n", vm.Name, logs)

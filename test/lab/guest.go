@@ -14,7 +14,7 @@ import (
 // GuestVariable is the environment variable that picks the Guest.
 const GuestVariable = "LUNAR_LAB_GUEST"
 
-// Guest is the system that all three machines run.
+// Guest is the system that a machine runs.
 type Guest string
 
 const (
@@ -88,8 +88,14 @@ func (g Guest) ownFiles(hostname string) ([]bootFile, error) {
 		{"/usr/local/sbin/lab-boot", 0o755, g.source("boot.sh")},
 	}
 	masked := g.source("masked")
-	if hostname == "array" {
+	// The machines of one image have each other's packages too.
+	switch hostname {
+	case "array":
 		masked += "system/multipathd.service"
+	case "pair1", "pair2":
+		masked += "system/corosync-qnetd.service"
+	case "witness":
+		masked += "system/corosync.service\nsystem/pacemaker.service\nsystem/sbd.service"
 	}
 	for line := range strings.Lines(masked) {
 		if name := strings.TrimSpace(line); name != "" && name[0] != '#' {

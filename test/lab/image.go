@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/crypto/ssh"
 
@@ -19,8 +20,12 @@ func Image(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	imageScript := guest.source("image.sh")
-	return host.Cached(ctx, "image", imageScript, func(dir string) error {
+	return guest.image(ctx)
+}
+
+func (g Guest) image(ctx context.Context, args ...string) (string, error) {
+	imageScript := g.source("image.sh")
+	return host.Cached(ctx, "image", imageScript+strings.Join(args, " "), func(dir string) error {
 		err := host.Require(
 			host.Program{Name: "mmdebstrap", Package: "mmdebstrap"},
 			host.Program{Name: "mke2fs", Package: "e2fsprogs"},
@@ -28,7 +33,7 @@ func Image(ctx context.Context) (string, error) {
 		if err != nil {
 			return err
 		}
-		return host.Script(ctx, dir, imageScript)
+		return host.Script(ctx, dir, imageScript, args...)
 	})
 }
 
@@ -54,7 +59,7 @@ type bootFile struct {
 // firstBootFiles are all that sets a guest apart from the image, so changing them needs no new image.
 func (vm *VM) firstBootFiles(hosts, privateKey string) ([]bootFile, error) {
 	network := "link set lo up\n"
-	for _, n := range networks {
+	for _, n := range vm.networks {
 		network += n.configure(fmt.Sprintf("eth%d", n), vm.number)
 	}
 	guest := vm.Guest()
@@ -97,5 +102,5 @@ func (vm *VM) createInitramfs(ctx context.Context, hosts string) error {
 		return err
 	}
 	const pack = `cp -R "$1/busybox" "$1/modules" . && find . | ./busybox cpio -o -H newc >"$2"`
-	return host.Script(ctx, tree, pack, imageLink, vm.file("initramfs"))
+	return host.Script(ctx, tree, pack, vm.image, vm.file("initramfs"))
 }

@@ -43,6 +43,8 @@ type Lab struct {
 	Array, Node1, Node2 *VM
 	// Guest is what they run.
 	Guest Guest
+	// Pair is off until StartPair.
+	Pair Pair
 	// Release, while set, is the git commit that Program and Install build from, in place of the checkout.
 	Release string
 
@@ -110,9 +112,12 @@ func Join() (*Lab, error) {
 		return nil, err
 	}
 	l := &Lab{Guest: guest}
-	l.Array = &VM{Name: "array", lab: l, number: 10, memoryMiB: 1024, dataDisks: 1 + len(SpareDisks), key: key}
-	l.Node1 = &VM{Name: "node1", lab: l, number: 11, memoryMiB: 3072, key: key}
-	l.Node2 = &VM{Name: "node2", lab: l, number: 12, memoryMiB: 3072, key: key}
+	machine := func(name string, number byte, memoryMiB int) *VM {
+		return &VM{Name: name, lab: l, guest: guest, image: imageLink, networks: networks, number: number, memoryMiB: memoryMiB, key: key}
+	}
+	l.Array, l.Node1, l.Node2 = machine("array", 10, 1024), machine("node1", 11, 3072), machine("node2", 12, 3072)
+	l.Array.dataDisks = 1 + len(SpareDisks)
+	l.Pair = newPair(machine("pair1", 21, 1024), machine("pair2", 22, 1024), machine("witness", 23, 512))
 	return l, nil
 }
 
@@ -176,6 +181,9 @@ func (l *Lab) powerOn(ctx context.Context) error {
 // VMs returns the array and both nodes.
 func (l *Lab) VMs() []*VM { return []*VM{l.Array, l.Node1, l.Node2} }
 
+// Machines returns those of VMs, and the pair's.
+func (l *Lab) Machines() []*VM { return append(l.VMs(), l.Pair.VMs()...) }
+
 // Nodes returns both nodes.
 func (l *Lab) Nodes() []*VM { return []*VM{l.Node1, l.Node2} }
 
@@ -196,7 +204,7 @@ func (l *Lab) LeaveUp() error {
 
 // Close removes a lab that Open booted, and leaves a joined one running.
 func (l *Lab) Close() error {
-	for _, vm := range l.VMs() {
+	for _, vm := range l.Machines() {
 		vm.disconnect()
 	}
 	if l.Joined() {

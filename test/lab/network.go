@@ -14,14 +14,15 @@ import (
 	"github.com/lunar-csi/lunar/test/lab/internal/host"
 )
 
-// Network is one of the lab's three networks. Its value is the number of the guests' interface on it.
+// Network is one of the lab's networks. Its value is the number of the guests' interface on it.
 type Network int
 
-// Management carries commands and REST calls. PathA and PathB are for iSCSI.
+// Management carries commands and REST calls. PathA and PathB are for iSCSI. Only a pair's hosts are on Replication.
 const (
 	Management Network = iota
 	PathA
 	PathB
+	Replication
 )
 
 const (
@@ -29,18 +30,21 @@ const (
 	hostNumber    = 1
 )
 
-var networks = []Network{Management, PathA, PathB}
+var (
+	networks    = []Network{Management, PathA, PathB}
+	allNetworks = []Network{Management, PathA, PathB, Replication}
+)
 
-func (n Network) String() string { return [...]string{"mgmt", "a", "b"}[n] }
+func (n Network) String() string { return [...]string{"mgmt", "a", "b", "r"}[n] }
 
 // Prefix returns the network's IPv4 range.
 func (n Network) Prefix() netip.Prefix {
-	return netip.MustParsePrefix([...]string{"192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24"}[n])
+	return netip.MustParsePrefix([...]string{"192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24", "198.18.0.0/24"}[n])
 }
 
 // Prefix6 returns the network's IPv6 range.
 func (n Network) Prefix6() netip.Prefix {
-	return netip.MustParsePrefix([...]string{"2001:db8::/64", "2001:db8:a::/64", "2001:db8:b::/64"}[n])
+	return netip.MustParsePrefix([...]string{"2001:db8::/64", "2001:db8:a::/64", "2001:db8:b::/64", "2001:db8:c::/64"}[n])
 }
 
 // HostIP returns the address at which guests reach what listens in the lab's namespace.
@@ -92,11 +96,13 @@ func (vm *VM) Restore(ctx context.Context, n Network) error {
 func (l *Lab) createNetworks(ctx context.Context) error {
 	var batch strings.Builder
 	batch.WriteString("link set lo up\n")
-	for _, n := range networks {
+	for _, n := range allNetworks {
 		// Without an address of its own, a bridge borrows a port's.
 		fmt.Fprintf(&batch, "link add %s address %s type bridge mcast_snooping 0\n", n.bridge(), n.mac(hostNumber))
 		batch.WriteString(n.configure(n.bridge(), hostNumber))
-		for _, vm := range l.VMs() {
+	}
+	for _, vm := range l.Machines() {
+		for _, n := range vm.networks {
 			fmt.Fprintf(&batch, "tuntap add %[1]s mode tap\nlink set %[1]s master %[2]s up\n", vm.tap(n), n.bridge())
 		}
 	}
@@ -108,8 +114,8 @@ func (n Network) mac(number byte) string { return fmt.Sprintf("52:54:00:00:%02d:
 func (l *Lab) hostsFile() string {
 	var hosts strings.Builder
 	hosts.WriteString("127.0.0.1 localhost\n::1 localhost\n")
-	for _, vm := range l.VMs() {
-		for _, n := range networks {
+	for _, vm := range l.Machines() {
+		for _, n := range vm.networks {
 			fmt.Fprintln(&hosts, vm.IP(n), vm.Hostname(n))
 		}
 	}

@@ -1,9 +1,11 @@
 package lab
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -31,10 +33,13 @@ const (
 
 // VM is one machine of the lab.
 type VM struct {
-	// Name is its host name: array, node1 or node2.
+	// Name is its host name: array, node1, node2, or that of one of the Pair.
 	Name string
 
 	lab       *Lab
+	guest     Guest
+	image     string // a link to the image's directory
+	networks  []Network
 	number    byte // the last part of its addresses
 	memoryMiB int
 	dataDisks int
@@ -46,7 +51,7 @@ type VM struct {
 }
 
 // Guest returns the system that the machine runs.
-func (vm *VM) Guest() Guest { return vm.lab.Guest }
+func (vm *VM) Guest() Guest { return vm.guest }
 
 func (vm *VM) process() Process { return Process(vm.Name) }
 
@@ -111,14 +116,43 @@ func (vm *VM) Shutdown(ctx context.Context) (console string, err error) {
 	return strings.TrimPrefix(string(after), string(before)), errors.Join(err, readErr)
 }
 
+// Running tells whether the machine has power. One that has reset itself stays off until PowerOn.
+func (vm *VM) Running() bool { return vm.process().Running() }
+
 // Freeze stops the machine's processor, with its memory and connections intact.
 func (vm *VM) Freeze() error { return vm.process().signal(syscall.SIGSTOP) }
 
 // Thaw undoes Freeze. The guest's clock jumps to the present.
 func (vm *VM) Thaw() error { return vm.process().signal(syscall.SIGCONT) }
 
+// Pause is Freeze as a hypervisor does it: the guest's clock stops too, so its watchdog misses the pause.
+func (vm *VM) Pause() error { return vm.tellQEMU("stop") }
+
+// Resume undoes Pause.
+func (vm *VM) Resume() error { return vm.tellQEMU("cont") }
+
+func (vm *VM) tellQEMU(command string) error {
+	conn, err := net.Dial("unix", vm.file("monitor"))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if _, err := fmt.Fprintln(conn, command); err != nil {
+		return err
+	}
+	// The monitor prompts when it is called, and again when it has obeyed.
+	words := bufio.NewScanner(conn)
+	words.Split(bufio.ScanWords)
+	for prompts := 0; prompts < 2 && words.Scan(); {
+		if words.Text() == "(qemu)" {
+			prompts++
+		}
+	}
+	return words.Err()
+}
+
 func (vm *VM) createDisks(ctx context.Context) error {
-	_, err := host.Run(ctx, "qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", imageLink+"/disk.raw", vm.file("qcow2"))
+	_, err := host.Run(ctx, "qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", vm.image+"/disk.raw", vm.file("qcow2"))
 	if err != nil {
 		return err
 	}
@@ -141,14 +175,15 @@ func (vm *VM) qemuArguments() []string {
 	}
 	argv := []string{
 		qemu, "-name", vm.Name, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
+		"-monitor", "unix:" + vm.file("monitor") + ",server,nowait",
 		"-smp", "1", "-m", strconv.Itoa(vm.memoryMiB), "-device", "virtio-rng-pci",
-		"-kernel", imageLink + "/vmlinuz", "-initrd", vm.file("initramfs"), "-append", arguments,
+		"-kernel", vm.image + "/vmlinuz", "-initrd", vm.file("initramfs"), "-append", arguments,
 		"-drive", drive + "format=qcow2,file=" + vm.file("qcow2"),
 	}
 	for disk := range vm.dataDisks {
 		argv = append(argv, "-drive", drive+"format=raw,file="+vm.dataFile(disk))
 	}
-	for _, n := range networks {
+	for _, n := range vm.networks {
 		argv = append(argv,
 			"-netdev", fmt.Sprintf("tap,id=%s,ifname=%s,script=no,downscript=no", n, vm.tap(n)),
 			"-device", fmt.Sprintf("virtio-net-pci,netdev=%s,mac=%s,romfile=", n, n.mac(vm.number)))

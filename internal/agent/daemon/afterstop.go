@@ -30,7 +30,8 @@ func AfterStop(ctx context.Context, configDir string) error {
 	// Beside a running agent, this could end a snapshot's pause.
 	err = agent.WhileStopped(config.StateDir, func() {
 		target.Split()
-		if hostIsShuttingDown(ctx) {
+		// A pair's host has stood down by the time that it shuts down.
+		if !config.Paired && hostIsShuttingDown(ctx) {
 			releaseErr = config.release(ctx, target)
 		}
 	})

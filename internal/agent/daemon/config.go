@@ -56,6 +56,8 @@ type Config struct {
 	Directory  string         `json:"directory,omitempty"`
 	Overcommit float64        `json:"overcommit"`
 	Portals    []string       `json:"portals"`
+	// Paired tells that the pool moves between two hosts, with this file and the state in it.
+	Paired bool `json:"paired,omitempty"`
 }
 
 func loadConfig(dir string) (Config, error) {

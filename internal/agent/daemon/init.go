@@ -49,6 +49,11 @@ func (s *Setup) Complete(ctx context.Context) (err error) {
 	if len(s.Portals) == 0 {
 		s.Portals = defaultPortals(hostAddresses())
 	}
+	return s.Check()
+}
+
+// Check is Complete for a setup that has all its values.
+func (s *Setup) Check() error {
 	if !ids.ValidArrayName(s.Name) {
 		return fmt.Errorf("name is %q: want at most %d lower-case letters, digits and dashes", s.Name, ids.MaxArrayNameLength)
 	}

@@ -45,6 +45,7 @@ func (c Config) options(serial string) (agent.Options, *lio.Target, error) {
 	volumes, err := c.pool(serial)
 	target := lio.New(targetName(serial), c.Portals, hostAddresses())
 	target.SharedFilesystem = c.Directory != ""
+	target.NoReservations = c.Paired
 	return agent.Options{StateDir: c.StateDir, Serial: serial, Pool: volumes, Target: target, Overcommit: c.Overcommit}, target, err
 }
 

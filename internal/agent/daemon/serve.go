@@ -15,6 +15,7 @@ import (
 	"github.com/lunar-csi/lunar/internal/agent"
 	"github.com/lunar-csi/lunar/internal/agent/lio"
 	"github.com/lunar-csi/lunar/internal/agent/observe"
+	"github.com/lunar-csi/lunar/internal/agent/wire"
 	"github.com/lunar-csi/lunar/internal/base/version"
 	"github.com/lunar-csi/lunar/internal/base/wait"
 )
@@ -28,13 +29,14 @@ const (
 )
 
 // Serve restores the exports, and serves the API until the context ends. The exports outlive it.
-func Serve(ctx context.Context, configDir string) error {
+// hostFindings is that of agent.Options.
+func Serve(ctx context.Context, configDir string, hostFindings func() []wire.Finding) error {
 	config, err := loadConfig(configDir)
 	if err != nil {
 		return err
 	}
 	// The exports come first: nodes should get their disks back even if the API cannot start.
-	a, target, err := open(ctx, config)
+	a, target, err := open(ctx, config, hostFindings)
 	if err != nil {
 		return err
 	}
@@ -64,7 +66,7 @@ func Serve(ctx context.Context, configDir string) error {
 	return a.Close()
 }
 
-func open(ctx context.Context, config Config) (*agent.Agent, *lio.Target, error) {
+func open(ctx context.Context, config Config, hostFindings func() []wire.Finding) (*agent.Agent, *lio.Target, error) {
 	// A signal must not cut an LVM command short.
 	ctx = context.WithoutCancel(ctx)
 	if err := config.mount(ctx); err != nil {
@@ -81,6 +83,7 @@ func open(ctx context.Context, config Config) (*agent.Agent, *lio.Target, error)
 	if err != nil {
 		return nil, nil, err
 	}
+	options.HostFindings = hostFindings
 	target.PreventRestore()
 	a, err := agent.Open(ctx, options)
 	return a, target, err

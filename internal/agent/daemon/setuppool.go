@@ -67,6 +67,8 @@ func (s *Setup) adoptFilesystem(existing xfs.Filesystem) (err error) {
 
 func (s *Setup) preparePool(ctx context.Context) (err error) {
 	switch {
+	case s.Paired:
+		return nil
 	case s.Directory != "":
 		return os.MkdirAll(s.Directory, 0o700)
 	case s.Device != "":

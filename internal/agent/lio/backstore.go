@@ -77,7 +77,7 @@ func (t *Target) makeBackstore(e agent.Export) (configPath, error) {
 	if block.enabled() || e.Backstore == agent.Direct && !t.fileStore(e.Volume).enabled() {
 		device, err := t.devices.Open(e.Volume, e.Path, e.SizeBytes)
 		if err == nil {
-			return block, errors.Join(t.fileStore(e.Volume).remove(), makeBlockStore(block, e.Volume, device))
+			return block, errors.Join(t.fileStore(e.Volume).remove(), t.makeBlockStore(block, e.Volume, device))
 		}
 		if block.enabled() {
 			return block, err
@@ -94,11 +94,11 @@ func (t *Target) makeBackstore(e agent.Export) (configPath, error) {
 }
 
 // makeBlockStore is only for a device that completes no write before it is durable, since iblock never flushes.
-func makeBlockStore(store configPath, volume string, device blockdev.Device) error {
+func (t *Target) makeBlockStore(store configPath, volume string, device blockdev.Device) error {
 	if err := prepare(store, "udev_path="+device.Path()); err != nil {
 		return err
 	}
-	return enable(store, volume,
+	return t.enable(store, volume,
 		// iblock would zero a range with fallocate, which leaves part of a block in the page cache. Refused,
 		// an initiator writes the zeros itself.
 		setting{"attrib/max_write_same_len", "0"},
@@ -120,7 +120,7 @@ func (t *Target) makeFileStore(e agent.Export) error {
 	if e.Backstore != agent.Direct {
 		t.noteReason(e.Volume, t.proveFile(e.Path))
 	}
-	return enable(store, e.Volume)
+	return t.enable(store, e.Volume)
 }
 
 func prepare(store configPath, source string) error {
@@ -133,7 +133,10 @@ func prepare(store configPath, source string) error {
 	return store.at("control").write(source)
 }
 
-func enable(store configPath, volume string, more ...setting) error {
+func (t *Target) enable(store configPath, volume string, more ...setting) error {
+	if t.NoReservations {
+		more = append(more, setting{"attrib/emulate_pr", "0"})
+	}
 	// Attributes come after enable: some crash the kernel before it.
 	err := store.set(append([]setting{
 		{"enable", "1"},

@@ -34,6 +34,8 @@ const (
 type Target struct {
 	// SharedFilesystem tells that the volumes' files are on a filesystem that is not the agent's alone.
 	SharedFilesystem bool
+	// NoReservations has the volumes refuse SCSI reservations, which would not move to another host.
+	NoReservations bool
 
 	name              string
 	portals           []string

@@ -24,17 +24,23 @@ func PrintStatus(out io.Writer, pool string, overview agent.Overview) {
 	}
 	p.Line(report.Plain, "Volumes: %d, snapshots: %d", len(overview.Volumes), overview.Snapshots)
 
-	found := findingRows(overview)
-	for _, rows := range [][][]report.Cell{volumeRows(overview.Volumes), sessionRows(overview.Volumes), found} {
+	for _, rows := range [][][]report.Cell{volumeRows(overview.Volumes), sessionRows(overview.Volumes)} {
 		if len(rows) > 1 {
 			p.Line(report.Plain, "")
 			p.Table(rows)
 		}
 	}
-	if len(found) == 1 {
-		p.Line(report.Plain, "")
+	PrintFindings(p, allFindings(overview))
+}
+
+// PrintFindings ends a status.
+func PrintFindings(p *report.Printer, findings []wire.Finding) {
+	p.Line(report.Plain, "")
+	if len(findings) == 0 {
 		p.Line(report.Good, "No findings.")
+		return
 	}
+	p.Table(findingRows(findings))
 }
 
 func orDash(text string) string { return cmp.Or(text, "-") }
@@ -97,9 +103,9 @@ func allFindings(overview agent.Overview) []wire.Finding {
 	return all
 }
 
-func findingRows(overview agent.Overview) [][]report.Cell {
+func findingRows(findings []wire.Finding) [][]report.Cell {
 	rows := [][]report.Cell{report.Row(report.Strong, "FINDING", "SEVERITY", "MESSAGE")}
-	for _, finding := range allFindings(overview) {
+	for _, finding := range findings {
 		tone := report.Bad
 		if finding.Severity == wire.Degraded {
 			tone = report.Warning

@@ -34,6 +34,11 @@ func Failed(err error) error {
 	return failure{err}
 }
 
+// ExitCode ends a program without a message, for a caller that reads meaning into the code.
+type ExitCode int
+
+func (c ExitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+
 // Main runs a program until it ends or is told to, and exits.
 func Main(root *cobra.Command, args []string) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -54,6 +59,9 @@ func Run(ctx context.Context, root *cobra.Command, args []string, stdout, stderr
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
+	}
+	if code, ok := errors.AsType[ExitCode](err); ok {
+		return int(code)
 	}
 	// An error may quote an array or a cluster.
 	printer := report.NewPrinter(stderr)

@@ -126,15 +126,22 @@ func (a *Agent) setUp(ctx context.Context) error {
 	if err := a.linkPool(ctx); err != nil {
 		return err
 	}
-	for guestFile, hostFile := range map[string]string{"tls.crt": a.CAFile, "token": a.TokenFile} {
-		content, err := vm.Run(ctx, "cat", path.Join(a.dir(), "config", guestFile))
-		if err = cmp.Or(err, os.WriteFile(hostFile, []byte(content), 0o600)); err != nil {
-			return err
-		}
+	if err := a.fetchCredentials(ctx, vm, a.dir()+"/config"); err != nil {
+		return err
 	}
 	// What was just installed must outlast a power cut.
 	_, err = vm.Run(ctx, "sync")
 	return err
+}
+
+func (a *Agent) fetchCredentials(ctx context.Context, vm *lab.VM, configDir string) error {
+	for guestFile, hostFile := range map[string]string{"tls.crt": a.CAFile, "token": a.TokenFile} {
+		content, err := vm.Run(ctx, "cat", path.Join(configDir, guestFile))
+		if err = cmp.Or(err, os.WriteFile(hostFile, []byte(content), 0o600)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Config returns the agent's entry for a controller on the host.

@@ -2,6 +2,7 @@ package xfs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,6 +46,37 @@ func PrepareDisk(ctx context.Context, path string) (Filesystem, error) {
 	return Filesystem{UUID: id}, nil
 }
 
+// CheckBlank fails unless a pool could be made on this disk, and all of it reads as zeros. It changes nothing.
+func CheckBlank(ctx context.Context, path string) error {
+	device, err := lookUp(path)
+	if err != nil {
+		return err
+	}
+	err = cmp.Or(checkShape(device), checkUnused(device))
+	if err == nil {
+		err = checkNoSignature(ctx, device)
+	}
+	if err == nil {
+		err = checkBlank(ctx, device, false)
+	}
+	if err != nil {
+		return fmt.Errorf("disk %s: %w", path, err)
+	}
+	return nil
+}
+
+// MakeOn makes the filesystem on a device whose disks have passed CheckBlank, unless it is there already.
+func (f Filesystem) MakeOn(ctx context.Context, path string) error {
+	device, err := lookUp(path)
+	if err != nil {
+		return err
+	}
+	if _, err := prepareAs(ctx, device, f.UUID, true); err != nil {
+		return fmt.Errorf("make a pool on %s: %w", path, err)
+	}
+	return nil
+}
+
 // IsOn reports whether this disk holds the filesystem.
 func (f Filesystem) IsOn(path string) (bool, error) {
 	device, err := lookUp(path)
@@ -56,8 +88,13 @@ func (f Filesystem) IsOn(path string) (bool, error) {
 }
 
 // prepare goes by the device alone, so that it can be interrupted anywhere, and the device renamed meanwhile.
-// justMade spares an image that this call to init has created from being read through.
-func prepare(ctx context.Context, device blockdev.Device, justMade bool) (id string, err error) {
+// knownBlank spares it from being read through.
+func prepare(ctx context.Context, device blockdev.Device, knownBlank bool) (id string, err error) {
+	return prepareAs(ctx, device, uuid.NewString(), knownBlank)
+}
+
+// prepareAs returns newID, or the UUID of the pool that it finds.
+func prepareAs(ctx context.Context, device blockdev.Device, newID string, knownBlank bool) (id string, err error) {
 	if err := checkShape(device); err != nil {
 		return "", err
 	}
@@ -93,14 +130,13 @@ func prepare(ctx context.Context, device blockdev.Device, justMade bool) (id str
 	if err := checkNoSignature(ctx, device); err != nil {
 		return "", err
 	}
-	if !justMade {
+	if !knownBlank {
 		// mkfs.xfs writes only zeros before its superblock.
 		if err := checkBlank(ctx, device, unfinished != ""); err != nil {
 			return "", err
 		}
 	}
-	id = uuid.NewString()
-	return id, format(ctx, device, id)
+	return newID, format(ctx, device, newID)
 }
 
 // format has the marker on the device for as long as the filesystem is incomplete, and so never mounted.

@@ -3,6 +3,7 @@
 package xfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,6 +72,11 @@ func (f Filesystem) Device() blockdev.Device {
 	return blockdev.FromNumber(mounted.Dev)
 }
 
+// HasShutDown reports whether the filesystem is mounted, but has stopped after an error.
+func (f Filesystem) HasShutDown() bool {
+	return errors.Is(unix.Stat(f.MountPoint(), &unix.Stat_t{}), unix.EIO)
+}
+
 // Mount can be repeated. The filesystem stays mounted until the host shuts down, since the exports outlive the agent.
 func (f Filesystem) Mount(ctx context.Context) error {
 	if f.Device() != "" {
@@ -80,17 +86,33 @@ func (f Filesystem) Mount(ctx context.Context) error {
 		}
 		return nil
 	}
-	if errors.Is(unix.Stat(f.MountPoint(), &unix.Stat_t{}), unix.EIO) {
+	if f.HasShutDown() {
 		return fmt.Errorf("the pool at %s has shut down after an error: see the kernel's log, mend the disk, and reboot", f.MountPoint())
 	}
 	device, err := f.find(ctx)
 	if err != nil {
 		return err
 	}
+	return f.mountFrom(device)
+}
+
+// MountFrom is Mount from this device alone, though others may show the same bytes.
+func (f Filesystem) MountFrom(path string) error {
+	device, err := lookUp(path)
+	if err != nil || f.Device() == device {
+		return err
+	}
+	if holds, err := f.IsOn(path); err != nil || !holds {
+		return cmp.Or(err, fmt.Errorf("%s does not hold the pool's filesystem %s", path, f.UUID))
+	}
+	return f.mountFrom(device)
+}
+
+func (f Filesystem) mountFrom(device blockdev.Device) error {
 	if err := os.MkdirAll(f.MountPoint(), 0o700); err != nil {
 		return err
 	}
-	err = unix.Mount(device.Path(), f.MountPoint(), "xfs", mountFlags, mountOptions)
+	err := unix.Mount(device.Path(), f.MountPoint(), "xfs", mountFlags, mountOptions)
 	if err != nil && f.Device() == "" {
 		return fmt.Errorf("mount the pool on %s at %s: %w: see the kernel's log", device.Path(), f.MountPoint(), err)
 	}
@@ -103,7 +125,7 @@ func (f Filesystem) Unmount(ctx context.Context) error {
 	defer cancel()
 	// The volumes' loop devices free themselves a moment after their last user.
 	err := wait.Until(ctx, func() (bool, error) {
-		if f.Device() == "" {
+		if f.Device() == "" && !f.HasShutDown() {
 			return true, nil
 		}
 		err := unix.Unmount(f.MountPoint(), 0)
@@ -167,13 +189,27 @@ func (f Filesystem) Grow(ctx context.Context, size int64) (int64, error) {
 		return 0, fmt.Errorf("the pool takes all of %s, which has %s: enlarge that disk, and leave --size out",
 			device.Path(), report.Bytes(device.Size()))
 	default:
-		// A SCSI disk keeps its old size until it is asked. Other kinds have no such file.
-		_ = blockdev.WriteAttribute(device.SysPath("device/rescan"), "1")
+		rescan(device)
 	}
 	if _, err := hostexec.Run(ctx, "xfs_growfs", "-d", f.MountPoint()); err != nil {
 		return 0, fmt.Errorf("grow the filesystem on %s: %w", device.Path(), err)
 	}
 	return device.Size(), nil
+}
+
+// DiskSize returns the size that a disk has now.
+func DiskSize(path string) (int64, error) {
+	device, err := lookUp(path)
+	if err != nil {
+		return 0, err
+	}
+	rescan(device)
+	return device.Size(), nil
+}
+
+// rescan is for a SCSI disk, which keeps its old size until it is asked. Other kinds have no such file.
+func rescan(device blockdev.Device) {
+	_ = blockdev.WriteAttribute(device.SysPath("device/rescan"), "1")
 }
 
 // checkTools runs before anything is written.

@@ -21,7 +21,7 @@ const usage = `usage:
   lab down [--kubernetes]      remove the lab, or only its cluster
   lab image [--kubernetes]     build the machines' image, or also all that the cluster needs
   lab kubectl|helm ARG...      run that program against the cluster
-  lab ssh VM SCRIPT            run a line of shell on array, node1 or node2
+  lab ssh VM SCRIPT            run a line of shell on array, node1, node2, or a pair's machine
   lab ssh VM PROGRAM ARG...    run a program there, with its arguments as they are
   lab copy VM FILE PATH        copy a file to an absolute path there
   lab reboot VM                cut its power and boot it
@@ -117,7 +117,7 @@ func onVM(name string, do func(*lab.VM) error) error {
 		return err
 	}
 	defer l.Close()
-	for _, vm := range l.VMs() {
+	for _, vm := range l.Machines() {
 		if strings.EqualFold(vm.Name, name) {
 			return do(vm)
 		}

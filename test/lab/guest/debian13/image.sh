@@ -1,14 +1,19 @@
 #!/bin/sh
 # Builds the disk, kernel and boot files of the guests with systemd in the current directory.
+# With the argument "pair" they are a pair's machines, which have the cluster's packages and no initiator.
 # The hooks are expanded by mmdebstrap, which passes the new root as $1.
 # shellcheck disable=SC2016
 set -eu
 
 packages=linux-image-amd64,systemd-sysv,dbus,linux-sysctl-defaults,apt,sudo
 packages=$packages,udev,kmod,mount,busybox-static,openssh-server,iproute2,procps,nftables,fdisk
-packages=$packages,open-iscsi,multipath-tools,sg3-utils,lvm2,thin-provisioning-tools
-packages=$packages,e2fsprogs,xfsprogs,cryptsetup-bin,containerd,runc,fio,tgt
-packages=$packages,ceph-iscsi,tcmu-runner,ceph-common
+packages=$packages,e2fsprogs,xfsprogs
+if [ "${1:-}" = pair ]; then
+	packages=$packages,dmsetup,drbd-utils,pacemaker,pacemaker-cli-utils,resource-agents,corosync-qdevice,sbd,corosync-qnetd
+else
+	packages=$packages,open-iscsi,multipath-tools,sg3-utils,lvm2,thin-provisioning-tools
+	packages=$packages,cryptsetup-bin,containerd,runc,fio,tgt,ceph-iscsi,tcmu-runner,ceph-common
+fi
 
 {
 	echo force-unsafe-io
