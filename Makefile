@@ -92,7 +92,7 @@ image: ## Build the driver's image into dist/lunar-image.tar, without a registry
 	hack/deps.sh image
 	$(AS_ROOT) hack/image.sh
 
-dist: ## Build the archives, the chart, the agent's .deb and .rpm, and checksums into dist/
+dist: ## Build the archives, the chart, the agent's packages, and checksums into dist/
 	hack/dist.sh
 
 manifests: ## Render the chart into deploy/kubernetes/manifests

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds a release into dist/: for each of $ARCHES an archive of both programs and the agent's .deb and .rpm,
+# Builds a release into dist/: for each of $ARCHES an archive of both programs and the agent's packages,
 # then the chart and the checksums. IMAGE_REPOSITORY becomes the chart's default image.
 # shellcheck source=hack/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -27,6 +27,6 @@ for arch in ${ARCHES:-amd64 arm64}; do
 done
 
 (cd "$work/out" && sha256sum lunar* >SHA256SUMS)
-rm -f dist/lunar_*.tar.gz dist/lunar-*.tgz dist/lunar-array-agent_*.{deb,rpm}
+rm -f dist/lunar_*.tar.gz dist/lunar-*.tgz dist/lunar-array-*_*.{deb,rpm}
 mv "$work"/out/* dist/
 cat dist/SHA256SUMS

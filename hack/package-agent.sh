@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Packs a built array-agent and its unit into a .deb and an .rpm. Relative paths start at the repository's root.
+# Packs a built array-agent and its unit into a .deb and an .rpm, beside the two .debs that bring what a pair needs.
+# Relative paths start at the repository's root.
 # shellcheck source=hack/lib.sh
 source "$(dirname "$0")/lib.sh"
 
@@ -16,4 +17,7 @@ sed 's|/usr/local/bin/|/usr/bin/|' deploy/systemd/array-agent.service >"$unit"
 export PACKAGE_VERSION=${version//-/\~} PACKAGE_ARCH=$arch PACKAGE_PROGRAM=$program PACKAGE_UNIT=$unit
 for format in deb rpm; do
 	"$nfpm" package --config hack/package/nfpm.yaml --target "$out/lunar-array-agent_${version}_$arch.$format" >/dev/null
+done
+for role in pair witness; do
+	"$nfpm" package --config "hack/package/$role.yaml" --target "$out/lunar-array-${role}_${version}_$arch.deb" >/dev/null
 done

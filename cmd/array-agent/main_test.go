@@ -29,6 +29,12 @@ func directoryArgs(dir string, more ...string) []string {
 	return initArgs(dir, append([]string{"--directory", dir + "/state/pool"}, more...)...)
 }
 
+func pairArgs(more ...string) []string {
+	return append([]string{
+		"pair", "init", "--device", "d", "--replication", "192.0.2.1", "--api", "192.0.2.2", "--portal", "192.0.2.3", "--witness", "192.0.2.4",
+	}, more...)
+}
+
 func TestWrongUsageChangesNothing(t *testing.T) {
 	dir := t.TempDir()
 	for want, args := range map[string][]string{
@@ -45,6 +51,13 @@ func TestWrongUsageChangesNothing(t *testing.T) {
 		"overcommit":        initArgs(dir, "--overcommit", "NaN"),
 		"listen":            initArgs(dir, "--listen", "8443"),
 		"certificate name":  initArgs(dir, "--cert-name", "a b"),
+		"witness, init or":  {"pair"},
+		`"witness" not set`: {"pair", "init", "--device", "d", "--replication", "192.0.2.1", "--api", "192.0.2.2", "--portal", "192.0.2.3"},
+		"without a port":    pairArgs("--portal", "192.0.2.5:3260"),
+		"an IPv4 address":   pairArgs("--api", "2001:db8::1"),
+		"none can be the":   pairArgs("--witness", "192.0.2.3"),
+		"lower-case":        pairArgs("--name", "<b>"),
+		"other host's":      {"pair", "join", "--device", "d", "--", "-x", "CODE"},
 		"without a comma":   initArgs(dir, "--directory", dir+"/a,b"),
 	} {
 		code, _, stderr := execute(t, args...)

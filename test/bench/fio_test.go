@@ -11,7 +11,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lunar-csi/lunar/test/lab"
 	"github.com/lunar-csi/lunar/test/lab/rig"
 )
 
@@ -93,7 +92,7 @@ func (s bench) arrayWork(b *testing.B) (w work) {
 	// The kernel counts a request that only flushes as a write too.
 	const script = `read -r _ user nice system _ _ irq softirq _ </proc/stat; read -ra disk <"/sys/block/$1/stat"
 		echo $(((user + nice + system + irq + softirq) * 10)) "${disk[4]}" "${disk[15]}"`
-	_, err := fmt.Sscan(rig.Sh(b, s.Lab.Array, script, path.Base(lab.SpareDisks[0])), &w.busyMilliseconds, &w.writes, &w.flushes)
+	_, err := fmt.Sscan(rig.Sh(b, s.Lab.Array, script, path.Base(s.dataDisk)), &w.busyMilliseconds, &w.writes, &w.flushes)
 	require.NoError(b, err)
 	return w
 }

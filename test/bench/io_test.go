@@ -134,8 +134,12 @@ func (r ioRun) inTurns(b *testing.B, unit string, meters []meter) map[string][]f
 		defer r.whole.Delay(b, rig.Delays{})
 	}
 	r.settle(b, r.Node1)
+	return measureInTurns(ioRounds, unit, meters)
+}
+
+func measureInTurns(rounds int, unit string, meters []meter) map[string][]float64 {
 	values := map[string][]float64{}
-	for round := range ioRounds {
+	for round := range rounds {
 		for turn := range meters {
 			m := meters[(round+turn)%len(meters)]
 			values[m.name] = append(values[m.name], m.measure())

@@ -15,7 +15,11 @@ import (
 )
 
 // bench is the driver in the lab.
-type bench struct{ *rig.Driver }
+type bench struct {
+	*rig.Driver
+	// dataDisk is the array's disk whose writes and flushes are counted.
+	dataDisk string
+}
 
 // BenchmarkLab has one agent, with the default pool.
 func BenchmarkLab(b *testing.B) {
@@ -61,5 +65,5 @@ func startDriver(b *testing.B, l *lab.Lab, arrays ...rig.ArrayConfig) bench {
 		// As the chart runs it, without the lab's logging.
 		require.NoError(b, node.Start(b.Context(), "-v", "0"))
 	}
-	return bench{driver}
+	return bench{driver, lab.SpareDisks[0]}
 }

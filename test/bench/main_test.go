@@ -34,6 +34,7 @@ var (
 		{name: "thin_write_vs_release", atLeast: 3},
 		{name: "neighbour_latency", atMost: 1.5},
 		{name: "mariadb_vs_release"},
+		{name: "pair_write_vs_single", atLeast: 0.8},
 		{name: "stage_vs_floor", atMost: 1.15},
 		{name: "library_vs_stage", atLeast: 1.5},
 		{name: "burst_vs_floor", atMost: 1.15},

@@ -158,6 +158,22 @@ func TestMetadata(t *testing.T) {
 	}
 }
 
+// The lab's pair runs on an image without recommended packages, so what that image adds is all that a pair needs.
+func TestAPairsPackagesBringWhatItsLabHas(t *testing.T) {
+	agent := build(t, "1.2.3", "amd64")
+	depends := func(role string) []string {
+		file := strings.Replace(agent, name, "lunar-array-"+role, 1) + "deb"
+		return strings.Split(run(t, []string{"dpkg-deb", "--showformat=${Depends}", "--show"}, file), ", ")
+	}
+	recipe, err := os.ReadFile("../lab/guest/debian13/image.sh")
+	require.NoError(t, err)
+	inLab := regexp.MustCompile(`packages=\$packages,dmsetup,(\S+)`).FindStringSubmatch(string(recipe))
+	require.NotNil(t, inLab)
+	assert.Subset(t, append(depends("pair"), depends("witness")...), strings.Split(inLab[1], ","))
+	assert.Equal(t, []string{name, "corosync-qnetd"}, depends("witness"))
+	assert.Contains(t, depends("pair"), name)
+}
+
 func TestTheSameSourceGivesTheSamePackages(t *testing.T) {
 	first, second := build(t, "1.2.3", "amd64"), build(t, "1.2.3", "amd64")
 	for _, f := range formats {

@@ -131,6 +131,39 @@ tests:
               summary: Array san1 reports ExportMissing for volume v1:san1:x.
               description: Find its claim with csi-driver volumes, and do as kubectl describe pvc says.
 
+  - name: a pair's reboot is no alert, and what lasts is
+    interval: 1m
+    input_series:
+      - {series: 'lunar_array_health_finding{array="san1",reason="PeerMissing"}', values: 1x7 stale}
+      - {series: 'lunar_array_health_finding{array="san1",reason="Resyncing"}', values: _x8 1x35}
+      - {series: 'lunar_array_health_finding{array="san1",reason="WitnessMissing"}', values: 1x7 stale}
+    alert_rule_test:
+      - {alertname: LunarPairHasOneCopy, eval_time: 4m}
+      - {alertname: LunarPairResyncing, eval_time: 30m}
+      - {alertname: LunarArrayUnhealthy, eval_time: 6m}
+      - {alertname: LunarArrayUnhealthy, eval_time: 30m}
+      - alertname: LunarPairHasOneCopy
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, array: san1, reason: PeerMissing}
+            exp_annotations:
+              summary: Array san1 has one copy of its volumes, and reports PeerMissing.
+              description: The loss of its active host would stop it. Run array-agent status there, and bring the other host back or replace it.
+      - alertname: LunarPairResyncing
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, array: san1}
+            exp_annotations:
+              summary: A host of array san1 is still catching up.
+              description: It cannot take over until it has. Keep the active host running; array-agent status shows the progress.
+      - alertname: LunarPairWitnessMissing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, array: san1}
+            exp_annotations:
+              summary: Array san1 has lost its witness.
+              description: The loss or reboot of either host would stop it. Bring the witness back, or run array-agent pair witness on a machine with its address.
+
   - name: a volume is gone
     interval: 1m
     input_series:

@@ -50,8 +50,31 @@ groups:
         annotations:
           summary: The pool of array {{ $labels.array }} is all but full.
           description: Writes fail once it is full. Grow the pool now, or delete volumes or snapshots.
+      - alert: LunarPairHasOneCopy
+        expr: max by (array, reason) (lunar_array_health_finding{reason=~"PeerMissing|DiskFailed"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Array {{ $labels.array }} has one copy of its volumes, and reports {{ $labels.reason }}.
+          description: The loss of its active host would stop it. Run array-agent status there, and bring the other host back or replace it.
+      - alert: LunarPairResyncing
+        expr: max by (array) (lunar_array_health_finding{reason="Resyncing"})
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A host of array {{ $labels.array }} is still catching up.
+          description: It cannot take over until it has. Keep the active host running; array-agent status shows the progress.
+      - alert: LunarPairWitnessMissing
+        expr: max by (array) (lunar_array_health_finding{reason="WitnessMissing"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Array {{ $labels.array }} has lost its witness.
+          description: The loss or reboot of either host would stop it. Bring the witness back, or run array-agent pair witness on a machine with its address.
       - alert: LunarArrayUnhealthy
-        expr: max by (array, reason) (lunar_array_health_finding{reason!~"PoolNearlyFull|PoolFull|ArrayUnreachable|ArrayAccessDenied"})
+        expr: |-
+          max by (array, reason) (lunar_array_health_finding{reason!~"PoolNearlyFull|PoolFull|ArrayUnreachable|ArrayAccessDenied",
+            reason!~"PeerMissing|DiskFailed|Resyncing|WitnessMissing"})
         for: 5m
         labels: {severity: warning}
         annotations:

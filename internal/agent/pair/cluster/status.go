@@ -94,9 +94,8 @@ func (s Status) Active() string {
 
 // DiskIsDown reports whether Pacemaker vouches that DRBD does not run on a host: it has stopped it, or reset the host.
 func (s Status) DiskIsDown(name string) bool {
-	mayRun := func(r Resource) bool {
-		return r.ID == DiskResource && (!r.Managed || slices.ContainsFunc(r.Hosts, named(name)))
-	}
+	disks := slices.DeleteFunc(slices.Clone(s.Instances), func(r Resource) bool { return r.ID != DiskResource })
+	mayRun := func(disk Resource) bool { return !disk.Managed || slices.ContainsFunc(disk.Hosts, named(name)) }
 	host := s.Host(name)
-	return s.Leader.Quorate && !host.Unclean && !host.Pending && !host.Maintenance && !slices.ContainsFunc(s.Instances, mayRun)
+	return s.Leader.Quorate && !host.Unclean && !host.Pending && !host.Maintenance && len(disks) > 0 && !slices.ContainsFunc(disks, mayRun)
 }

@@ -11,7 +11,8 @@ import (
 type Votes map[string]bool
 
 // The third column is the quorum device's: NR for not registered, or else whether it is alive, votes and wins.
-var memberLine = regexp.MustCompile(`(?m)^ *[1-9]\d* +\d+ +(NR|N?A,N?V,N?MW) +(\S+)`)
+// It is left out until the device has registered.
+var memberLine = regexp.MustCompile(`(?m)^ *[1-9]\d* +\d+ +(?:(NR|N?A,N?V,N?MW) +)?(\S+)`)
 
 // ReadVotes returns none while Corosync does not run.
 func ReadVotes(ctx context.Context) Votes {
