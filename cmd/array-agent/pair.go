@@ -173,6 +173,9 @@ func handoverCommand() *cobra.Command {
 			return cli.Failed(err)
 		}
 		command.PrintErrf("%s is active, and this host is its standby.\n", member.Peer.Name)
+		if !member.MayGoDown(command.Context()) {
+			return cli.Failed(fmt.Errorf("keep this host up: %s lacks the witness's vote, and would reset itself without this one", member.Peer.Name))
+		}
 		return nil
 	})
 }

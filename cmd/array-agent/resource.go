@@ -40,7 +40,7 @@ func resourceCommand() *cobra.Command {
 				_, err := fmt.Fprintf(command.OutOrStdout(), ocfMetadata, kind)
 				return cli.Failed(err)
 			}
-			code, err := act(command.Context(), kind, action)
+			code, err := act(command.Context(), pair.Open(kind), action)
 			if err != nil {
 				// Pacemaker shows this line beside the failure.
 				command.PrintErrf("ocf-exit-reason:%s\n", report.Escape(err.Error()))
@@ -51,15 +51,7 @@ func resourceCommand() *cobra.Command {
 	}
 }
 
-func act(ctx context.Context, kind, action string) (cli.ExitCode, error) {
-	member, err := pair.Load()
-	if err != nil {
-		return 0, err
-	}
-	var resource pair.Resource = pair.Array{Member: member}
-	if kind == "link" {
-		resource = pair.Link{Member: member}
-	}
+func act(ctx context.Context, resource pair.Resource, action string) (cli.ExitCode, error) {
 	switch action {
 	case "start":
 		return 0, resource.Start(ctx)

@@ -31,7 +31,7 @@ func TestRestartingTheAgentDisturbsNoIO(t *testing.T) {
 	rig.Sh(t, active, `cd /usr/local/bin; cp array-agent new; mv new array-agent; systemctl try-restart array-agent; sleep 3
 		systemctl kill --signal=KILL --kill-whom=main array-agent; sleep 6
 		systemctl stop array-agent; sleep 22; systemctl start array-agent`)
-	w.notePause("restarts of the agent")
+	w.requireNoPause("restarts of the agent")
 	still, _ := pair.Settle(t)
 	assert.Equal(t, active.Name, still.Name)
 	assert.Equal(t, before, w.sh(sessions))
@@ -46,6 +46,9 @@ func TestHandoverThereAndBack(t *testing.T) {
 	w := startWriter(t)
 	// A shell that sits in the pool must not cost the host a reset.
 	rig.Sh(t, active, `systemd-run --working-directory=/etc/array-agent sleep infinity`)
+	rig.Sh(t, active, `cp /etc/array-agent/config.yaml /run/; echo 'typo: 1' >>/etc/array-agent/config.yaml`)
+	refused(t, active, pairCommand("handover"), "config.yaml", "typo")
+	rig.Sh(t, active, `cp /run/config.yaml /etc/array-agent/`)
 	for _, event := range []string{"a handover beside a shell in the pool", "a handover", "a handover", "a handover"} {
 		rig.Sh(t, active, `array-agent pair handover`)
 		w.notePause(event)
@@ -54,6 +57,11 @@ func TestHandoverThereAndBack(t *testing.T) {
 	}
 	rig.Sh(t, standby, `array-agent pair handover`)
 	assert.True(t, rig.Replication(t.Context(), active).Own.Primary, "on the standby, a handover has nothing to do")
+
+	// An upgrade of Pacemaker does this, and leaves Corosync running.
+	rig.Sh(t, active, `systemctl stop pacemaker`)
+	w.notePause("a stop of Pacemaker")
+	rig.Sh(t, active, `systemctl start pacemaker`)
 	w.finish()
 }
 
@@ -74,15 +82,18 @@ func TestRollingReboot(t *testing.T) {
 }
 
 func TestLosingTheWitnessPausesNothing(t *testing.T) {
-	active, _ := begin(t)
+	active, standby := begin(t)
 	w := startWriter(t)
 	before := w.sh(sessions)
 	require.NoError(t, pair.Witness.PowerOff(t.Context()))
 	awaitFindings(t, "WitnessMissing")
 	awaitStatus(t, active, "WitnessMissing", "pair1 and pair2")
+	refused(t, standby, pairCommand("handover"), "keep this host up")
+	// An upgrade of Debian's package does this.
+	rig.Sh(t, active, `systemctl stop corosync-qdevice || true`)
 	require.NoError(t, pair.Witness.PowerOn(t.Context()))
 	awaitFindings(t)
-	w.notePause("the loss of the witness")
+	w.requireNoPause("the loss of the witness")
 	for _, vm := range pair.Hosts {
 		require.True(t, vm.Running())
 	}

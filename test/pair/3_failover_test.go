@@ -5,6 +5,8 @@ package pair
 import (
 	"errors"
 	"flag"
+	"regexp"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -68,26 +70,47 @@ func TestAnActiveHostThatOnlyTheNodeReachesNeverServesBesideTheOther(t *testing.
 	w.finish()
 }
 
+// lastNumber finds the last record that scribe has printed on a console.
+var lastNumber = regexp.MustCompile(`(?ms).*^(\d+)\r?$`)
+
 func TestAFrozenHostAcknowledgesNothingOnceItThaws(t *testing.T) {
 	for _, way := range []struct {
 		name         string
 		freeze, thaw func(*lab.VM) error
+		losePeer     bool
 	}{
-		{"with its watchdog running", (*lab.VM).Freeze, (*lab.VM).Thaw},
-		{"with its watchdog stopped too", (*lab.VM).Pause, (*lab.VM).Resume},
+		{"with its watchdog running", (*lab.VM).Freeze, (*lab.VM).Thaw, false},
+		{"with its watchdog stopped too", (*lab.VM).Pause, (*lab.VM).Resume, false},
+		{"with its watchdog stopped, and the newer host lost", (*lab.VM).Pause, (*lab.VM).Resume, true},
 	} {
 		t.Run(way.name, func(t *testing.T) {
 			active, standby := begin(t)
 			w := startWriter(t)
+			// The node has moved on by the thaw, so a second writer stays on the frozen host, and tells its console.
+			const probe = "/etc/array-agent/probe"
+			require.NoError(t, errors.Join(active.Install(t.Context(), "./test/lab/cmd/scribe"), standby.Install(t.Context(), "./test/lab/cmd/scribe")))
+			rig.Sh(t, active, `systemd-run --property=StandardOutput=tty scribe write "$1"; until [[ -s $1 ]]; do sleep 1; done; sleep 1`, probe)
 			require.NoError(t, way.freeze(active))
 			t.Cleanup(func() { _ = way.thaw(active) })
 			w.notePause("a frozen active host")
+			kept, err := strconv.Atoi(rig.Sh(t, standby, `scribe check "$1"; rm "$1"`, probe))
+			require.NoError(t, err)
+			if way.losePeer {
+				require.NoError(t, standby.PowerOff(t.Context()))
+			}
+
 			require.NoError(t, way.thaw(active))
 			awaitReset(t, active)
-			w.notePause("its thaw, " + way.name)
-			// What the old host had acknowledged would be on its own disk alone, which the resync overwrites.
-			now, _ := pair.Settle(t)
-			assert.Equal(t, standby.Name, now.Name)
+			console := lab.Process(active.Name).Tail(60)
+			match := lastNumber.FindStringSubmatch(console)
+			require.NotNil(t, match, console)
+			acknowledged, _ := strconv.Atoi(match[1])
+			assert.LessOrEqual(t, acknowledged, kept, "the last record that the frozen host has acknowledged")
+			if !way.losePeer {
+				w.notePause("its thaw, " + way.name)
+				require.True(t, rig.Replication(t.Context(), standby).Own.Primary)
+			}
+			pair.Settle(t)
 			w.finish()
 		})
 	}

@@ -53,6 +53,21 @@ func TestAStaleStandbyThatReturnsFirstWaits(t *testing.T) {
 	w.finish()
 }
 
+func TestAStaleStandbyStaysOutWhenTheOnlyGoodDiskFails(t *testing.T) {
+	active, standby := begin(t)
+	w := startWriter(t)
+	mend := cut(t, standby, lab.Replication)
+	w.notePause("a cut replication link")
+	// Only until the reset, after which the boot's hook makes the disk anew.
+	_, _ = active.Exec(t.Context(), lab.Command{Timeout: 15 * time.Second, Argv: lab.Shell(
+		`dmsetup reload pair --table "0 $(blockdev --getsz "$1") error"; dmsetup resume --nolockfs pair`, rig.PairDisk)})
+	mend()
+	awaitReset(t, active)
+	awaitStatus(t, standby, "WaitingForPeer", "Outdated", "bring that host back")
+	pair.Settle(t)
+	w.finish()
+}
+
 func TestBothHostsLosePower(t *testing.T) {
 	for _, order := range []string{"the active host returns first", "the standby returns first"} {
 		t.Run(order, func(t *testing.T) {

@@ -5,7 +5,6 @@ package pair
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -19,6 +18,7 @@ import (
 
 func TestChangesJustBeforeAFailoverHoldAfterIt(t *testing.T) {
 	active, standby := begin(t)
+	w := startWriter(t)
 	old, next := driver.Node1, driver.Node2
 	v := driver.Create(t, rig.Claim{Block: true})
 	v.Mount(t, old)
@@ -36,12 +36,13 @@ func TestChangesJustBeforeAFailoverHoldAfterIt(t *testing.T) {
 	v.AwaitFindings(t, old, "VolumeRevoked")
 	require.Error(t, v.Write(old))
 	assert.Equal(t, content, v.Checksum(t, next))
-	assert.Equal(t, "1", rig.Sh(t, standby, `ls -d /sys/kernel/config/target/iscsi/*/tpgt_1/acls/*/lun_* | wc -l`), "exports")
+	assert.Equal(t, "2", rig.Sh(t, standby, `ls -d /sys/kernel/config/target/iscsi/*/tpgt_1/acls/*/lun_* | wc -l`), "the exports, with the writer's")
 
 	v.Fill(t, next)
 	restored := driver.Create(t, rig.Claim{Block: true, Source: snapshot})
 	restored.Mount(t, next)
 	assert.Equal(t, content, restored.Checksum(t, next))
+	w.finish()
 }
 
 // retried makes a call as a sidecar does, and notes whether it had to be made again.
@@ -57,6 +58,7 @@ func retried[Request, Response any](t *testing.T, retries *atomic.Int64, rpc rig
 
 func TestCallsInFlightEndAsRetries(t *testing.T) {
 	active, standby := begin(t)
+	w := startWriter(t)
 	controller, capability := driver.Controller, rig.Claim{Block: true}.Capability()
 	var retries, rounds atomic.Int64
 	var over atomic.Bool
@@ -91,9 +93,12 @@ func TestCallsInFlightEndAsRetries(t *testing.T) {
 	over.Store(true)
 	callers.Wait()
 	assert.Greater(t, retries.Load(), before, "the cut must have met calls")
-	t.Log("retries: " + strconv.FormatInt(retries.Load(), 10))
+	t.Logf("%d retries", retries.Load())
 
-	// A twin would have outlived the delete of its namesake.
-	assert.Empty(t, rig.Sh(t, standby, `shopt -s nullglob; cd "$(findmnt --noheadings --output TARGET /dev/drbd0)"
-		echo lunar-*/*.img state/objects/* /dev/mapper/lunar_gate_* /sys/kernel/config/target/iscsi/*/tpgt_1/lun/*`))
+	// Of each kind of thing, only the writer's is left. A twin would have outlived the delete of its namesake.
+	assert.Equal(t, "1\n1\n1\n1", rig.Sh(t, standby, `cd "$(findmnt --noheadings --output TARGET /dev/drbd0)"
+		for kind in 'lunar-*/*.img' 'state/objects/*' '/dev/mapper/lunar_gate_*' '/sys/kernel/config/target/iscsi/*/tpgt_1/lun/*'; do
+			compgen -G "$kind" | wc -l
+		done`))
+	w.finish()
 }

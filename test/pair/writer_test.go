@@ -95,11 +95,18 @@ func (w *writer) pause() (longest time.Duration) {
 var pauses = map[string][]time.Duration{}
 
 // notePause is pause, for the figures that the run ends with.
-func (w *writer) notePause(event string) {
+func (w *writer) notePause(event string) time.Duration {
 	w.t.Helper()
 	pause := w.pause().Round(100 * time.Millisecond)
 	w.t.Logf("%s: writes paused for %s", event, pause)
 	pauses[event] = append(pauses[event], pause)
+	return pause
+}
+
+// requireNoPause allows for a busy lab, but not for a change of the cluster's members, which takes Corosync 8.8 s.
+func (w *writer) requireNoPause(event string) {
+	w.t.Helper()
+	require.Less(w.t, w.notePause(event), 8*time.Second)
 }
 
 func printPauses() {

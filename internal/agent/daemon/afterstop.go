@@ -45,7 +45,7 @@ func hostIsShuttingDown(ctx context.Context) bool {
 }
 
 func (c Config) release(ctx context.Context, target *lio.Target) error {
-	err := target.Withdraw()
+	err := target.WithdrawForShutdown()
 	if err == nil && c.XFS.UUID != "" {
 		err = c.XFS.Unmount(ctx)
 	}

@@ -61,7 +61,7 @@ func (p Paired) Start(ctx context.Context) error {
 	}
 	config, name, err := p.identify(ctx)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: on the host where array-agent status shows active, mount %s, mend that in it, and unmount it", err, p.Device)
 	}
 	if _, err := hostexec.Run(ctx, "systemctl", "start", unitName); err != nil {
 		return err
@@ -91,6 +91,12 @@ func (p Paired) identify(ctx context.Context) (config Config, target string, err
 	}
 	serial, err := config.serial(ctx)
 	return config, targetName(serial), err
+}
+
+// CheckConfig fails if the other host could not start from the config, as after an edit.
+func (p Paired) CheckConfig() error {
+	_, err := loadConfig(p.ConfigDir())
+	return err
 }
 
 // Check fails if the pool or the target has. The agent's own process may come and go, since I/O does not need it.

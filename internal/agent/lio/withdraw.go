@@ -22,11 +22,6 @@ func (t *Target) ClosePortals() error {
 // Withdraw takes all exports out of the kernel, for a host that shuts down or hands over. Restore brings them back.
 // The sessions end before any LUN goes, so that a node sees an outage, which it waits out, and not a fence.
 func (t *Target) Withdraw() error {
-	for _, name := range hostSessions.glob("*/targetname") {
-		if _, ours := targetNumber(t.name, name.read()); ours {
-			return errors.New("this host is logged in to its own array, and may have yet to unmount the volumes")
-		}
-	}
 	// Ending a session waits for its commands, which a paused gate would hold.
 	t.devices.Split()
 	if err := t.ClosePortals(); err != nil {
@@ -38,4 +33,14 @@ func (t *Target) Withdraw() error {
 		}
 	}
 	return t.prune(nil, nil)
+}
+
+// WithdrawForShutdown leaves the exports to a host that uses them itself, since no other host is going to serve them.
+func (t *Target) WithdrawForShutdown() error {
+	for _, name := range hostSessions.glob("*/targetname") {
+		if _, ours := targetNumber(t.name, name.read()); ours {
+			return errors.New("this host is logged in to its own array, and may have yet to unmount the volumes")
+		}
+	}
+	return t.Withdraw()
 }

@@ -24,7 +24,7 @@ func TestWithdrawEndsTheSessionsBeforeAnyLUNGoes(t *testing.T) {
 	own := hostSessions.at("session1")
 	require.NoError(t, os.Mkdir(string(own), 0o700))
 	require.NoError(t, os.WriteFile(string(own.at("targetname")), []byte("array:1\n"), 0o600))
-	require.ErrorContains(t, target.Withdraw(), "its own array")
+	require.ErrorContains(t, target.WithdrawForShutdown(), "its own array")
 	assert.NotEmpty(t, target.globTargets("np/*"))
 	require.NoError(t, os.RemoveAll(string(own)))
 

@@ -40,22 +40,28 @@ var (
 func (m Member) FencePeer(ctx context.Context) (Verdict, error) {
 	bounded, cancel := context.WithTimeout(ctx, fenceTimeout)
 	defer cancel()
-	verdict, asked := Undecided, ""
+	verdict, question := Undecided, question{value: rand.Text()}
 	err := wait.UntilRemote(bounded, func() (bool, error) {
 		state, err := drbd.Read()
 		if err != nil || !mayGoAlone(state) {
 			return true, err
 		}
-		verdict = m.tryFence(bounded, &asked)
+		if hasMissedTime() {
+			return true, reset("this machine was paused along with its watchdog, and its peer may have gone on without it")
+		}
+		// A link that flaps leaves two of these running.
+		verdict = PeerOutdated
+		if state.Peer.Disk != drbd.Outdated {
+			verdict = m.tryFence(bounded, &question)
+		}
 		return verdict != Undecided, nil
 	})
-	if asked != "" {
+	if question.asked {
 		// Left standing, it would outdate the peer at a moment when that should take over.
 		_ = request.Set(ctx, m.Self.Name, "")
 	}
 	if state, _ := drbd.Read(); errors.Is(err, context.DeadlineExceeded) && state.Held {
-		// Nothing else would end the wait. No write has been acknowledged alone, so a reset loses none.
-		err = errors.Join(err, os.WriteFile("/proc/sysrq-trigger", []byte("b"), 0))
+		err = reset(m.Peer.Name + " has neither answered nor been reset, and nothing else would end the wait")
 	}
 	if err != nil {
 		return Undecided, fmt.Errorf("make sure that %s cannot serve: %w", m.Peer.Name, err)
@@ -63,23 +69,31 @@ func (m Member) FencePeer(ctx context.Context) (Verdict, error) {
 	return verdict, nil
 }
 
+// reset is for a host that has acknowledged no write alone, and so loses none. The reason reaches the console.
+func reset(reason string) error {
+	_ = os.WriteFile("/dev/kmsg", []byte("<2>array-agent: resetting this host: "+reason+"\n"), 0)
+	return errors.Join(errors.New(reason), os.WriteFile("/proc/sysrq-trigger", []byte("b"), 0))
+}
+
 func mayGoAlone(state drbd.State) bool { return state.Own.Disk == drbd.UpToDate && !state.Connected() }
 
+type question struct {
+	value string
+	asked bool
+}
+
 // tryFence takes each error for a reason to try again, since the cluster may be choosing a leader.
-func (m Member) tryFence(ctx context.Context, asked *string) Verdict {
-	if *asked != "" {
-		if answered, _ := answer.Get(ctx, m.Peer.Name); answered == *asked {
+func (m Member) tryFence(ctx context.Context, q *question) Verdict {
+	if q.asked {
+		if answered, _ := answer.Get(ctx, m.Peer.Name); answered == q.value {
 			return PeerOutdated
 		}
 	}
 	if status, err := cluster.Read(ctx); err == nil && status.DiskIsDown(m.Peer.Name) {
 		return PeerDown
 	}
-	if *asked == "" {
-		if value := rand.Text(); request.Set(ctx, m.Self.Name, value) == nil {
-			*asked = value
-		}
-	}
+	q.asked = true
+	_ = request.Set(ctx, m.Self.Name, q.value)
 	return Undecided
 }
 
@@ -90,15 +104,17 @@ func mayYield(state drbd.State) bool {
 }
 
 // answerPeer marks this host's disk as outdated, if the peer has asked for that.
-func (m Member) answerPeer(ctx context.Context, state drbd.State) error {
-	if !mayYield(state) {
-		return nil
-	}
+func (m Member) answerPeer(ctx context.Context) error {
 	asked, err := request.Get(ctx, m.Peer.Name)
 	if err != nil || asked == "" {
 		return err
 	}
 	if answered, err := answer.Get(ctx, m.Self.Name); err != nil || answered == asked {
+		return err
+	}
+	// Only a state that is newer than the request answers it.
+	state, err := drbd.Read()
+	if err != nil || !mayYield(state) {
 		return err
 	}
 	if state.Own.Disk == drbd.UpToDate {

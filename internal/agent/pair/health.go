@@ -47,7 +47,7 @@ func (m Member) findings(state drbd.State, votes cluster.Votes) []wire.Finding {
 	}
 	if len(unheard) > 0 {
 		findings = append(findings, degraded("WitnessMissing",
-			"the witness at %s gives %s no vote, so the loss or reboot of a host may stop the array: check that machine, and its port %d",
+			"the witness at %s gives %s no vote, so the loss or reboot of a host may stop the array: check that machine and its port %d, and corosync-qdevice on the hosts",
 			m.Witness, strings.Join(unheard, " and "), WitnessPort))
 	}
 	return findings

@@ -1,6 +1,7 @@
 package pair
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,7 +30,7 @@ func (m Member) HandOver(ctx context.Context) error {
 	if err != nil || status.Active() == m.Peer.Name {
 		return err
 	}
-	if err := m.checkHandover(state, status); err != nil {
+	if err := cmp.Or(m.checkHandover(state, status), m.Agent().CheckConfig()); err != nil {
 		return fmt.Errorf("nothing was handed over: %w", err)
 	}
 	if err := errors.Join(Preferred.Set(ctx, m.Self.Name, ""), Preferred.Set(ctx, m.Peer.Name, "1")); err != nil {
@@ -64,6 +65,9 @@ func (m Member) checkHandover(state drbd.State, status cluster.Status) error {
 	}
 	return nil
 }
+
+// MayGoDown reports whether the peer would keep its quorum without this host.
+func (m Member) MayGoDown(ctx context.Context) bool { return cluster.ReadVotes(ctx)[m.Peer.Name] }
 
 // growthSlack is what one disk may have over the other without a remark.
 const growthSlack = 64 << 20

@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -66,6 +67,33 @@ func TestWhoGoesAloneAndWhoYields(t *testing.T) {
 		assert.Equal(t, c.alone, mayGoAlone(c.state), name)
 		assert.Equal(t, c.yields, mayYield(c.state), name)
 	}
+}
+
+func TestLinkCommand(t *testing.T) {
+	for want, states := range map[string][]drbd.State{
+		"connect":    {state("StandAlone", true, drbd.UpToDate, drbd.Outdated), state("StandAlone", false, drbd.Consistent, unknown)},
+		"disconnect": {state("Connected", false, drbd.Diskless, drbd.UpToDate), state("WFConnection", false, drbd.Diskless, unknown)},
+		"": {
+			{}, state("Connected", true, drbd.Diskless, drbd.UpToDate), state("StandAlone", false, drbd.Diskless, unknown),
+			state("StandAlone", true, drbd.Diskless, unknown), state("WFConnection", false, drbd.UpToDate, unknown),
+		},
+	} {
+		for _, s := range states {
+			assert.Equal(t, want, linkCommand(s), "%+v", s)
+		}
+	}
+}
+
+func TestAPauseIsForgottenOnlyBesideThePeer(t *testing.T) {
+	const start, woken = 1000 * time.Second, 1100 * time.Second
+	note := clockNote{}.next(start, time.Minute, false).next(start+time.Second, 2*time.Minute, true)
+	require.False(t, note.missed(start+2*time.Second), "the clocks drift")
+	require.False(t, note.missed(start-time.Hour), "no pause puts a clock back")
+
+	note = note.next(woken, 3*time.Minute, true)
+	assert.True(t, note.missed(woken), "DRBD takes a while to notice that its connection is dead")
+	assert.True(t, note.next(woken, time.Hour, false).missed(woken))
+	assert.False(t, note.next(woken, 4*time.Minute, true).missed(woken))
 }
 
 func TestFindings(t *testing.T) {

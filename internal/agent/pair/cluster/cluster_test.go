@@ -39,10 +39,13 @@ func TestADiskIsDownOnlyOnPacemakersWord(t *testing.T) {
 		return status
 	}
 	require.True(t, reset().DiskIsDown("pair1"))
+	left := reset()
+	left.Hosts[0].Online, left.Hosts[0].Pending = true, true
+	assert.True(t, left.DiskIsDown("pair1"), "only its Pacemaker was stopped")
 	for doubt, spoil := range map[string]func(*Status){
 		"no quorum":   func(s *Status) { s.Leader.Quorate = false },
 		"unclean":     func(s *Status) { s.Hosts[0].Unclean = true },
-		"joining":     func(s *Status) { s.Hosts[0].Pending = true },
+		"refreshed":   func(s *Status) { s.Hosts[0].Online = true },
 		"maintenance": func(s *Status) { s.Hosts[0].Maintenance = true },
 		"unmanaged":   func(s *Status) { s.Instances[1].Managed = false },
 		"unknown":     func(s *Status) { s.Hosts = s.Hosts[1:] },

@@ -32,8 +32,9 @@ type Host struct {
 	Online bool   `xml:"online,attr"`
 	// Unclean is a host that is lost or has failed, and not yet known to have been reset.
 	Unclean bool `xml:"unclean,attr"`
-	// Pending is one that is still joining.
+	// Pending is one whose Corosync runs without Pacemaker.
 	Pending     bool `xml:"pending,attr"`
+	Shutdown    bool `xml:"shutdown,attr"`
 	Standby     bool `xml:"standby,attr"`
 	Maintenance bool `xml:"maintenance,attr"`
 }
@@ -97,5 +98,7 @@ func (s Status) DiskIsDown(name string) bool {
 	disks := slices.DeleteFunc(slices.Clone(s.Instances), func(r Resource) bool { return r.ID != DiskResource })
 	mayRun := func(disk Resource) bool { return !disk.Managed || slices.ContainsFunc(disk.Hosts, named(name)) }
 	host := s.Host(name)
-	return s.Leader.Quorate && !host.Unclean && !host.Pending && !host.Maintenance && len(disks) > 0 && !slices.ContainsFunc(disks, mayRun)
+	// A host at work also lacks its instance while its history is being refreshed.
+	isOut := !host.Online || host.Pending || host.Standby || host.Shutdown
+	return s.Leader.Quorate && isOut && !host.Unclean && !host.Maintenance && len(disks) > 0 && !slices.ContainsFunc(disks, mayRun)
 }

@@ -19,12 +19,12 @@ import (
 )
 
 // announce prints what this host is going to get, and then stores the config, from which all the rest can be repeated.
-func announce(p *report.Printer, c pair.Config, self string) (pair.Member, error) {
+func announce(ctx context.Context, p *report.Printer, c pair.Config, self string) (pair.Member, error) {
 	m, err := c.As(self)
 	if err != nil {
 		return m, err
 	}
-	s, err := newSettings(c)
+	s, err := newSettings(ctx, c)
 	if err != nil {
 		return m, err
 	}
@@ -43,11 +43,8 @@ func announce(p *report.Printer, c pair.Config, self string) (pair.Member, error
 	return m, file{pair.ConfigFile, 0o600, append(text, '\n')}.write()
 }
 
-func newSettings(c pair.Config) (settings, error) {
-	program, err := os.Executable()
-	if err == nil && !plainPath.MatchString(program) {
-		err = fmt.Errorf("DRBD and Pacemaker cannot run %q: install array-agent in /usr/local/bin", program)
-	}
+func newSettings(ctx context.Context, c pair.Config) (settings, error) {
+	program, err := installedProgram(ctx)
 	return settings{c, program}, err
 }
 
@@ -61,7 +58,7 @@ type host struct {
 
 // enlist gives the host its disk and its files, and starts the cluster's services.
 func (h host) enlist(ctx context.Context) error {
-	s, err := newSettings(h.Config)
+	s, err := newSettings(ctx, h.Config)
 	if err != nil {
 		return err
 	}
@@ -74,7 +71,7 @@ func (h host) enlist(ctx context.Context) error {
 func (h host) install(ctx context.Context, s settings) error {
 	// Only an invitation puts a blank disk into a host that has been in the pair, since its peer may be behind.
 	if h.diskIsBlank || !enlisted(h.Config) {
-		if err := h.start(ctx, s); err != nil {
+		if err := h.makeRoom(ctx, s); err != nil {
 			return err
 		}
 	}
@@ -101,8 +98,8 @@ func (h host) install(ctx context.Context, s settings) error {
 	return systemctl(ctx, "start", "corosync", "corosync-qdevice", "pacemaker")
 }
 
-// start stops the cluster of one that Debian's packages run, or the pair's own, forgets its config, and prepares the disk.
-func (h host) start(ctx context.Context, s settings) error {
+// makeRoom stops the cluster of one that Debian's packages run, or the pair's own, forgets its config, and prepares the disk.
+func (h host) makeRoom(ctx context.Context, s settings) error {
 	if err := systemctl(ctx, "stop", "pacemaker", "corosync"); err != nil {
 		return err
 	}

@@ -31,6 +31,7 @@ var (
 	plainPath = regexp.MustCompile(`^/[\w/.:@+=-]+$`)
 	plainName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9.-]{0,62}$`)
 
+	unitProgram = regexp.MustCompile(`path=(\S+) ;`)
 	// Debian's own corosync.conf has one member, on the loopback address.
 	memberAddress = regexp.MustCompile(`(?m)^\s*(?:ring\d_addr|bindnetaddr):\s*(\S+)`)
 )
@@ -54,11 +55,18 @@ func checkHost(ctx context.Context, watchdog string) error {
 	if len(missing) > 0 {
 		return fmt.Errorf("this host lacks %s: install the package lunar-array-pair", strings.Join(missing, ", "))
 	}
-	var problems []error
-	if _, err := hostexec.Run(ctx, "systemctl", "cat", "array-agent.service"); err != nil {
-		problems = append(problems, errors.New("array-agent.service is not installed: install the package lunar-array-agent"))
+	_, err := installedProgram(ctx)
+	return errors.Join(err, checkModules(ctx), checkWatchdog(ctx, watchdog))
+}
+
+// installedProgram returns the one that the unit runs, since DRBD and Pacemaker must not depend on a copy that ran set-up.
+func installedProgram(ctx context.Context) (string, error) {
+	out, _ := hostexec.Run(ctx, "systemctl", "show", "--property=ExecStart", "array-agent.service")
+	match := unitProgram.FindStringSubmatch(string(out))
+	if match == nil || !plainPath.MatchString(match[1]) || !exists(match[1]) {
+		return "", errors.New("array-agent.service or its program is not installed: install the package lunar-array-agent")
 	}
-	return errors.Join(append(problems, checkModules(ctx), checkWatchdog(ctx, watchdog))...)
+	return match[1], nil
 }
 
 func checkPrivileges() error {

@@ -108,7 +108,7 @@ func found(ctx context.Context, p *report.Printer, r Request) (m pair.Member, er
 	if err != nil {
 		return m, unchanged(err)
 	}
-	return announce(p, *c, self.Name)
+	return announce(ctx, p, *c, self.Name)
 }
 
 func unchanged(problems error) error { return fmt.Errorf("nothing was changed:\n%w", problems) }

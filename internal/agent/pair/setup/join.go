@@ -72,7 +72,7 @@ func (j Joiner) accept(ctx context.Context, p *report.Printer, conn *tls.Conn) (
 	if _, err := receive[struct{}](m); err != nil {
 		return member, unchanged(err)
 	}
-	member, err = announce(p, c, answer.Host.Name)
+	member, err = announce(ctx, p, c, answer.Host.Name)
 	return member, send(m, struct{}{}, err)
 }
 

@@ -31,6 +31,8 @@ resource lunar {
 		fence-peer "{{.Program}} pair fence-peer";
 		# A primary that meets newer data was paused along with its watchdog.
 		pri-lost "echo b >/proc/sysrq-trigger";
+		# A primary with no good disk must go at once: a peer that is behind would pass for up to date beside it.
+		pri-on-incon-degr "echo b >/proc/sysrq-trigger";
 	}
 {{- range .Hosts}}
 	on {{.Name}} {

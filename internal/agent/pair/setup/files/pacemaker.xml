@@ -26,8 +26,8 @@
       <primitive id="lunar-disk" class="ocf" provider="linbit" type="drbd">
         <instance_attributes id="lunar-disk-settings">
           <nvpair id="lunar-disk-name" name="drbd_resource" value="lunar"/>
-          {{- /* The first score is that of a disk that is merely Consistent, and 0 means never. */}}
-          <nvpair id="lunar-disk-scores" name="adjust_master_score" value="0 10 1000 10000"/>
+          {{- /* 0 means never: for a disk that is merely Consistent, and for one that only has a good peer. */}}
+          <nvpair id="lunar-disk-scores" name="adjust_master_score" value="0 0 1000 10000"/>
           <nvpair id="lunar-disk-quiet" name="ignore_missing_notifications" value="true"/>
         </instance_attributes>
         <operations>
@@ -71,6 +71,7 @@
     <rsc_location id="lunar-preferred" rsc="lunar-disks">
       <rule id="lunar-preferred-rule" role="Promoted" score="500">
         <expression id="lunar-preferred-test" attribute="{{.Preferred}}" operation="defined"/>
+        <expression id="lunar-preferred-in-sync" attribute="master-lunar-disk" operation="eq" value="10000"/>
       </rule>
     </rsc_location>
     <rsc_colocation id="lunar-array-with-disk" rsc="lunar-array" with-rsc="lunar-disks" with-rsc-role="Promoted" score="INFINITY"/>
