@@ -59,7 +59,7 @@ func TestAnActiveHostThatOnlyTheNodeReachesNeverServesBesideTheOther(t *testing.
 	w := startWriter(t)
 	mend := cut(t, active, lab.Replication, lab.Management)
 	rig.Eventually(t, func() error {
-		if !rig.Replication(t.Context(), standby).Own.Primary {
+		if !rig.AwaitReplication(t.Context(), standby, "ro:Primary").Own.Primary {
 			return errors.New("the standby has not taken over")
 		}
 		return nil

@@ -20,8 +20,7 @@ func requireWaiting(t *testing.T, w *writer, vm, peer *lab.VM) {
 	require.NoError(t, vm.PowerOn(t.Context()))
 	before := w.count()
 	rig.Eventually(t, func() error {
-		time.Sleep(2 * time.Second)
-		if !rig.Replication(t.Context(), vm).Up() {
+		if !rig.AwaitReplication(t.Context(), vm, "WFConnection").Up() {
 			return errors.New("DRBD has not started")
 		}
 		return nil

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -76,7 +77,11 @@ func start(t *testing.T) {
 	switch {
 	case formed:
 	case *standing:
-		for _, vm := range pair.Hosts {
+		for _, vm := range pair.VMs() {
+			for _, network := range []lab.Network{lab.Management, lab.Replication} {
+				// The witness has only the first.
+				_ = vm.Restore(ctx, network)
+			}
 			require.NoError(t, errors.Join(vm.PowerOn(ctx), vm.Install(ctx, "./cmd/array-agent")))
 		}
 		pair.FetchCredentials(t)
@@ -88,6 +93,7 @@ func start(t *testing.T) {
 	var err error
 	driver, err = rig.StartWith(ctx, theLab, rig.Setup{Arrays: []rig.ArrayConfig{pair.Config()}})
 	require.NoError(t, err)
+	driver.DeleteAllVolumes(t)
 	// As the chart runs it.
 	require.NoError(t, driver.Node1.Start(ctx, "--install-multipath-config"))
 	require.NoError(t, driver.Node1.Install(ctx, "./test/lab/cmd/scatter"))
@@ -118,6 +124,7 @@ func pairCommand(verb string) []string { return []string{"array-agent", "pair", 
 func awaitStatus(t *testing.T, vm *lab.VM, parts ...string) {
 	t.Helper()
 	rig.Eventually(t, func() error {
+		time.Sleep(2 * time.Second)
 		status, err := vm.Run(t.Context(), "array-agent", "status")
 		if slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(status, part) }) {
 			return errors.Join(fmt.Errorf("the status of %s lacks one of %q:\n%s", vm.Name, parts, status), err)

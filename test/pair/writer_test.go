@@ -29,7 +29,7 @@ const (
 			[[ ! -e stop ]] || break
 			seq=($block $((block + 1)) $((block + 2)) $((block + 3))); printf '%s\n' "${seq[@]}"
 			for _ in "${seq[@]}"; do read -r done <&4; echo "$done ${EPOCHREALTIME/./}" >>acknowledged; done
-			read -rt 0.15 <&3 || true
+			read -rt 0.25 <&3 || true
 		done | scatter write 4 "$1" "$2" >acks 2>errors
 		touch ended`
 )
@@ -79,7 +79,7 @@ func (w *writer) pause() (longest time.Duration) {
 	const enough = 12
 	before := w.count()
 	rig.Eventually(w.t, func() error {
-		time.Sleep(time.Second)
+		time.Sleep(2 * time.Second)
 		if now := w.count(); now < before+enough {
 			return fmt.Errorf("the writer is stuck after %d writes", now)
 		}

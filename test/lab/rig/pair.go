@@ -16,6 +16,7 @@ import (
 
 	"github.com/lunar-csi/lunar/internal/agent/pair/cluster"
 	"github.com/lunar-csi/lunar/internal/agent/pair/drbd"
+	"github.com/lunar-csi/lunar/internal/base/wait"
 	"github.com/lunar-csi/lunar/test/lab"
 	"github.com/lunar-csi/lunar/test/lab/internal/host"
 )
@@ -156,8 +157,14 @@ func (i Invitation) Accept(t testing.TB, vm *lab.VM) string {
 }
 
 // Replication returns what a host's DRBD shows, or the zero value for a host that does not answer.
-func Replication(ctx context.Context, vm *lab.VM) drbd.State {
-	text, _ := vm.Exec(ctx, lab.Command{Argv: []string{"cat", "/proc/drbd"}, Timeout: 20 * time.Second})
+func Replication(ctx context.Context, vm *lab.VM) drbd.State { return AwaitReplication(ctx, vm, "") }
+
+// AwaitReplication is Replication, after up to half a minute's wait for a glob to occur in /proc/drbd. The wait starts no
+// process, since each would cost an emulated host a good part of a second.
+func AwaitReplication(ctx context.Context, vm *lab.VM, glob string) drbd.State {
+	const script = `exec 3<> <(:); text=
+		while read -rd '' text </proc/drbd || true; [[ $text != *$1* ]] && ((SECONDS < 30)); do read -rt 0.5 <&3 || true; done; echo "$text"`
+	text, _ := vm.Exec(ctx, lab.Command{Argv: lab.Shell(script, glob), Timeout: 45 * time.Second})
 	state, _ := drbd.Parse(text)
 	return state
 }
@@ -167,19 +174,18 @@ func (p *Pair) Settle(t testing.TB) (active, standby *lab.VM) {
 	t.Helper()
 	ctx := context.WithoutCancel(t.Context())
 	Eventually(t, func() error {
-		// Each look costs an emulated host a good part of a second.
-		time.Sleep(2 * time.Second)
-		for _, vm := range p.VMs() {
-			if err := vm.PowerOn(ctx); err != nil {
-				return err
-			}
+		if err := errors.Join(wait.All(p.VMs(), func(vm *lab.VM) error { return vm.PowerOn(ctx) })...); err != nil {
+			return err
 		}
-		state := Replication(ctx, p.Hosts[0])
+		state := AwaitReplication(ctx, p.Hosts[0], "Connected*Primary*UpToDate/UpToDate")
 		if active, standby = p.Hosts[0], p.Hosts[1]; state.Peer.Primary {
 			active, standby = standby, active
 		}
 		if !state.InSync() {
 			return fmt.Errorf("the replication is %+v", state)
+		}
+		if err := p.AwaitReady(ctx); err != nil {
+			return err
 		}
 		text, err := active.Run(ctx, "crm_mon", "--output-as=xml")
 		if status, _ := cluster.Parse([]byte(text)); err != nil || status.Active() != active.Name {
@@ -187,6 +193,5 @@ func (p *Pair) Settle(t testing.TB) (active, standby *lab.VM) {
 		}
 		return nil
 	})
-	require.NoError(t, p.AwaitReady(ctx))
 	return active, standby
 }

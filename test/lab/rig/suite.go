@@ -88,7 +88,7 @@ func (s *Suite) Begin(t *testing.T) {
 			require.NoError(t, ResetNode(context.Background(), node.VM))
 			require.NoError(t, node.Start(context.Background()))
 		}
-		s.deleteAllVolumes(t)
+		s.DeleteAllVolumes(t)
 	})
 	t.Cleanup(func() { s.RequireClean(t) })
 }
@@ -100,14 +100,15 @@ func (s *Suite) RebootArray(t testing.TB) {
 	require.NoError(t, errors.Join(s.Thin.AwaitReady(t.Context()), s.Files.AwaitReady(t.Context())))
 }
 
-func (s *Suite) deleteAllVolumes(t testing.TB) {
+// DeleteAllVolumes clears away what a failed test has left on the arrays.
+func (d *Driver) DeleteAllVolumes(t testing.TB) {
 	t.Helper()
-	volumes, err := Call(s.Controller.ListVolumes, &csi.ListVolumesRequest{})
+	volumes, err := Call(d.Controller.ListVolumes, &csi.ListVolumesRequest{})
 	require.NoError(t, err)
 	for _, entry := range volumes.GetEntries() {
 		id := entry.GetVolume().GetVolumeId()
-		_, unpublishErr := Call(s.Controller.ControllerUnpublishVolume, &csi.ControllerUnpublishVolumeRequest{VolumeId: id})
-		_, deleteErr := Call(s.Controller.DeleteVolume, &csi.DeleteVolumeRequest{VolumeId: id})
+		_, unpublishErr := Call(d.Controller.ControllerUnpublishVolume, &csi.ControllerUnpublishVolumeRequest{VolumeId: id})
+		_, deleteErr := Call(d.Controller.DeleteVolume, &csi.DeleteVolumeRequest{VolumeId: id})
 		require.NoError(t, errors.Join(unpublishErr, deleteErr))
 	}
 }
