@@ -109,8 +109,8 @@ func (m Member) answerPeer(ctx context.Context) error {
 	if err != nil || asked == "" {
 		return err
 	}
-	if answered, err := answer.Get(ctx, m.Self.Name); err != nil || answered == asked {
-		return err
+	if answered, _ := answer.Get(ctx, m.Self.Name); answered == asked {
+		return nil
 	}
 	// Only a state that is newer than the request answers it.
 	state, err := drbd.Read()

@@ -15,8 +15,8 @@ type Attribute struct {
 	Private bool
 }
 
-// noSuchObject is Pacemaker's exit status for an attribute that was never set.
-const noSuchObject = 105
+// neverSet is attrd_updater's exit status for an attribute that no host has had.
+const neverSet = 78
 
 // Set gives a host this value, or none if it is empty.
 func (a Attribute) Set(ctx context.Context, host, value string) error {
@@ -36,7 +36,7 @@ func (a Attribute) Set(ctx context.Context, host, value string) error {
 // Get returns a host's value, or nothing.
 func (a Attribute) Get(ctx context.Context, host string) (string, error) {
 	out, err := hostexec.Run(ctx, "attrd_updater", "--name="+a.Name, "--node="+host, "--query", "--output-as=xml")
-	if hostexec.ExitCode(err) == noSuchObject {
+	if hostexec.ExitCode(err) == neverSet {
 		return "", nil
 	}
 	var reply struct {
