@@ -42,7 +42,7 @@ func TestConfigVersion1(t *testing.T) {
 	assert.NotContains(t, err.Error(), m.Secret)
 }
 
-const unknown drbd.Disk = "DUnknown"
+const unknown = drbd.Unknown
 
 func state(connection string, primary bool, own, peer drbd.Disk) drbd.State {
 	return drbd.State{Connection: connection, Own: drbd.Side{Primary: primary, Disk: own}, Peer: drbd.Side{Disk: peer}}

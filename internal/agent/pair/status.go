@@ -1,7 +1,6 @@
 package pair
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -49,7 +48,10 @@ func (m Member) printRoles(p *report.Printer, state drbd.State, votes cluster.Vo
 		if seen && side.Disk == drbd.UpToDate && votes[name] {
 			tone = report.Plain
 		}
-		return report.Row(tone, label, role, cmp.Or(string(side.Disk), "-"), witness)
+		if side.Disk == "" || side.Disk == drbd.Unknown {
+			side.Disk = "-"
+		}
+		return report.Row(tone, label, role, string(side.Disk), witness)
 	}
 	p.Table([][]report.Cell{
 		report.Row(report.Strong, "HOST", "ROLE", "DISK", "WITNESS"),
@@ -71,6 +73,8 @@ func (m Member) describe(state drbd.State) string {
 		return fmt.Sprintf("resyncing %s, %.0f%% done, %s to go", m.behind(state).Name, state.ResyncPercent, report.Bytes(state.BehindBytes))
 	case state.Connected():
 		return "connected, with one disk"
+	case state.BehindBytes > 0:
+		return fmt.Sprintf("not connected (%s), %s to resync", state.Connection, report.Bytes(state.BehindBytes))
 	}
-	return fmt.Sprintf("not connected (%s), %s to resync", state.Connection, report.Bytes(state.BehindBytes))
+	return fmt.Sprintf("not connected (%s)", state.Connection)
 }

@@ -33,6 +33,8 @@ const (
 	// Inconsistent is new, or has had only part of a resync.
 	Inconsistent Disk = "Inconsistent"
 	Diskless     Disk = "Diskless"
+	// Unknown is that of a peer that is out of touch, and has not been fenced.
+	Unknown Disk = "DUnknown"
 )
 
 // Side is one host's half of the device.
