@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lunar-csi/lunar/test/lab"
 	"github.com/lunar-csi/lunar/test/lab/rig"
 )
 
@@ -22,6 +23,8 @@ func TestTheActiveHostsDiskFailsAndIsReplaced(t *testing.T) {
 	refused(t, other, pairCommand("handover"), broken.Name+" is behind")
 
 	require.NoError(t, rig.SetPairDisk(t.Context(), broken, rig.PairDiskMiB, "linear "+rig.PairDiskAt(2)))
+	uninvited := append(pairCommand("join"), other.IP(lab.Replication), "OLD", "--device", rig.PairDisk)
+	refused(t, broken, uninvited, "no host is waiting", "replace")
 	rig.Invite(t, other, pairCommand("replace")...).Accept(t, broken)
 	pair.Settle(t)
 	w.notePause("a disk's replacement")
@@ -34,6 +37,8 @@ func TestADeadHostIsReplaced(t *testing.T) {
 	w := startWriter(t)
 	require.NoError(t, dead.PowerOff(t.Context()))
 	w.notePause("a power cut")
+	initThere := append(pair.InitCommand(), "--replication", survivor.IP(lab.Replication))
+	assert.Contains(t, rig.Sh(t, survivor, `"$@"`, initThere...), pair.Endpoint, "a new token must not wait for the peer")
 
 	require.NoError(t, dead.Renew(t.Context()))
 	require.NoError(t, rig.PrepareHost(t.Context(), dead))

@@ -66,11 +66,11 @@ func (m Member) copyFindings(state drbd.State, votes cluster.Votes) []wire.Findi
 	switch {
 	case state.InSync():
 		return nil
+	case state.Own.Disk == drbd.Diskless:
+		found = diskFailed(m.Self)
 	case !state.Up():
 		found = degraded("NotReplicating", "DRBD is not running on %s: Pacemaker starts it once this host has a quorum and its disk %s: see crm_mon -1",
 			m.Self.Name, m.Disk)
-	case state.Own.Disk == drbd.Diskless:
-		found = diskFailed(m.Self)
 	case state.Connected() && state.Peer.Disk == drbd.Diskless:
 		found = diskFailed(m.Peer)
 	case state.Resyncing():

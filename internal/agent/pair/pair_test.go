@@ -74,8 +74,9 @@ func TestLinkCommand(t *testing.T) {
 		"connect":    {state("StandAlone", true, drbd.UpToDate, drbd.Outdated), state("StandAlone", false, drbd.Consistent, unknown)},
 		"disconnect": {state("Connected", false, drbd.Diskless, drbd.UpToDate), state("WFConnection", false, drbd.Diskless, unknown)},
 		"": {
-			{}, state("Connected", true, drbd.Diskless, drbd.UpToDate), state("StandAlone", false, drbd.Diskless, unknown),
+			{}, state("Connected", true, drbd.Diskless, drbd.UpToDate),
 			state("StandAlone", true, drbd.Diskless, unknown), state("WFConnection", false, drbd.UpToDate, unknown),
+			state("StandAlone", false, "Attaching", unknown), state("StandAlone", false, "Failed", unknown),
 		},
 	} {
 		for _, s := range states {
@@ -115,6 +116,7 @@ func TestFindings(t *testing.T) {
 		{state("Connected", true, drbd.Diskless, drbd.UpToDate), both, "DiskFailed", "disk of one"},
 		{state("WFConnection", false, drbd.Consistent, unknown), alone, "WaitingForPeer", "may be behind"},
 		{state("WFConnection", false, drbd.Outdated, unknown), both, "WaitingForPeer", "is behind"},
+		{state("", false, drbd.Diskless, ""), both, "DiskFailed", "disk of one"},
 		{drbd.State{}, nil, "NotReplicating", m.Disk},
 	} {
 		findings := m.findings(c.state, c.votes)

@@ -4,13 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-
-	"k8s.io/klog/v2"
 
 	"github.com/lunar-csi/lunar/internal/agent/pair/drbd"
-	"github.com/lunar-csi/lunar/internal/host/hostexec"
 )
 
 // Resource is what Pacemaker starts, watches and stops. It bounds each call, and resets a host whose Stop fails.
@@ -69,62 +64,3 @@ func (a Array) Monitor(context.Context) (bool, error) {
 }
 
 func (a Array) Stop(ctx context.Context) error { return a.Agent().StandDown(ctx) }
-
-// Link runs on both hosts, and does its work when it is monitored.
-type Link struct{ Member }
-
-const linkRunningFile = "/run/array-agent-link"
-
-func (Link) Start(ctx context.Context) error {
-	// This only spares a failover the time. The agent tells of any module that it lacks.
-	_, _ = hostexec.Run(ctx, "modprobe", "--all", "xfs", "loop", "dm_mod", "iscsi_target_mod", "target_core_file", "target_core_iblock")
-	return os.WriteFile(linkRunningFile, nil, 0o600)
-}
-
-func (l Link) Monitor(ctx context.Context) (bool, error) {
-	if _, err := os.Stat(linkRunningFile); err != nil {
-		return false, ignoreAbsent(err)
-	}
-	if err := l.tend(ctx); err != nil {
-		// A restart would mend none of this, and the next monitor tries again.
-		klog.ErrorS(err, "Could not tend the replication link")
-	}
-	return true, nil
-}
-
-func (l Link) tend(ctx context.Context) error {
-	state, err := drbd.Read()
-	if err != nil {
-		return err
-	}
-	err = noteTime(state.Connected())
-	if mayYield(state) {
-		err = errors.Join(err, l.answerPeer(ctx))
-	}
-	if command := linkCommand(state); command != "" {
-		err = errors.Join(err, drbd.Admin(ctx, command))
-	}
-	return err
-}
-
-// linkCommand returns what DRBD needs to be told, if anything.
-func linkCommand(state drbd.State) string {
-	switch hasFailed := state.Own.Disk == drbd.Diskless; {
-	case hasFailed && state.Up() && !state.Own.Primary && !state.StandsAlone():
-		// Only beside a peer that is gone does the good disk note that it is the newer, which it needs to serve after a reboot.
-		return "disconnect"
-	case !hasFailed && state.StandsAlone():
-		// DRBD stops trying once it has met a second primary, such as a host that is about to be reset.
-		return "connect"
-	}
-	return ""
-}
-
-func (Link) Stop(context.Context) error { return ignoreAbsent(os.Remove(linkRunningFile)) }
-
-func ignoreAbsent(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
-}

@@ -18,6 +18,9 @@ func (m Member) Status(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	if !state.Up() && diskHasFailed() {
+		state.Own.Disk = drbd.Diskless
+	}
 	p, votes := report.NewPrinter(out), cluster.ReadVotes(ctx)
 	m.printRoles(p, state, votes)
 	// An agent whose I/O is held may not answer.

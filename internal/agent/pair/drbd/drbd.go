@@ -37,6 +37,11 @@ const (
 	Unknown Disk = "DUnknown"
 )
 
+// Attached reports whether the disk is in use, and not on its way in or out.
+func (d Disk) Attached() bool {
+	return d == UpToDate || d == Consistent || d == Outdated || d == Inconsistent
+}
+
 // Side is one host's half of the device.
 type Side struct {
 	Primary bool

@@ -29,7 +29,7 @@ func await(ctx context.Context, what string, check func(context.Context) (bool, 
 		return done && err == nil, nil
 	})
 	if gaveUp != nil {
-		return fmt.Errorf("wait for %s: %w: see array-agent status and crm_mon -1 on both hosts, and run the same commands again", what, errors.Join(gaveUp, cause))
+		return fmt.Errorf("wait for %s: %w: see array-agent status and crm_mon -1 on both hosts, and repeat each init or join that has not succeeded", what, errors.Join(gaveUp, cause))
 	}
 	return nil
 }
@@ -70,6 +70,10 @@ func (h host) awaitPeer(ctx context.Context) error {
 
 // form makes the array, unless the cluster has it, and waits until it is served.
 func (h host) form(ctx context.Context) (daemon.Handover, error) {
+	// A new token must not have to wait for a peer or a witness that is away.
+	if status, err := cluster.Read(ctx); err == nil && status.Active() == h.Self.Name {
+		return h.Agent().Init(ctx, agentSetup(h.Config))
+	}
 	status, err := h.awaitCluster(ctx)
 	if err != nil {
 		return daemon.Handover{}, err

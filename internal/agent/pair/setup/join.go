@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/lunar-csi/lunar/internal/agent/pair"
+	"github.com/lunar-csi/lunar/internal/agent/pair/drbd"
 	"github.com/lunar-csi/lunar/internal/base/report"
 )
 
@@ -39,7 +40,7 @@ func (j Joiner) Join(ctx context.Context, p *report.Printer) error {
 			return err
 		}
 		h.diskIsBlank = true
-	case existing.Peer.Replication != j.Inviter || !sameFile(j.Disk, existing.Disk):
+	case existing.Peer.Replication != j.Inviter || !sameFile(j.Disk, existing.Disk) || needsDisk(ctx, existing):
 		return unchanged(fmt.Errorf("no host is waiting at %s: %w: run array-agent pair init or replace there, and open its TCP port %d",
 			j.Inviter, err, ports.Meeting))
 	}
@@ -47,6 +48,12 @@ func (j Joiner) Join(ctx context.Context, p *report.Printer) error {
 		return err
 	}
 	return h.awaitPeer(ctx)
+}
+
+// needsDisk reports whether a host of the cluster has a disk that only an invitation can bring in.
+func needsDisk(ctx context.Context, m pair.Member) bool {
+	state, _ := drbd.Read()
+	return enlisted(m.Config) && !state.Up() && drbd.Admin(ctx, "get-gi") != nil
 }
 
 func (j Joiner) accept(ctx context.Context, p *report.Printer, conn *tls.Conn) (member pair.Member, err error) {
