@@ -88,7 +88,7 @@ func (m Member) Grow(ctx context.Context) (int64, error) {
 		return 0, nil
 	}
 	// XFS reads no block that it has not written. A resync of the new space would only leave the peer unable to take over.
-	if err := drbd.Admin(ctx, "resize", "--assume-clean"); err != nil {
+	if err := drbd.Admin(ctx, "resize", "--setup-option=--assume-clean"); err != nil {
 		return 0, err
 	}
 	size, err := m.Agent().Pool.Grow(ctx, 0)
