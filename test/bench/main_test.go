@@ -16,8 +16,11 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// undelayed ends the name of a figure's twin on a disk with no added delay, which has no bound.
-const undelayed = "_undelayed"
+// These end the name of a figure's twin, which has no bound: on a disk with no added delay, and on one that needs no flush.
+const (
+	undelayed = "_undelayed"
+	noCache   = "_no_cache"
+)
 
 // target is a figure that the run ends with, and its bound if it has one.
 type target struct {
@@ -59,7 +62,7 @@ func TestMain(m *testing.M) {
 		if measured && (value < t.atLeast || t.atMost > 0 && value > t.atMost) {
 			fmt.Printf("MISSED: the target for %s is %g\n", t.name, max(t.atLeast, t.atMost))
 		}
-		lines += figureLine(t.name) + figureLine(t.name+undelayed)
+		lines += figureLine(t.name) + figureLine(t.name+undelayed) + figureLine(t.name+noCache)
 	}
 	fmt.Print("\n", lines)
 	os.Exit(code)

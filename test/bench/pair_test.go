@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lunar-csi/lunar/internal/agent/pair/drbd"
 	"github.com/lunar-csi/lunar/test/lab"
 	"github.com/lunar-csi/lunar/test/lab/rig"
 )
@@ -21,6 +22,8 @@ const (
 	onSingle = "single"
 	// pairRounds are more than the others', since the cluster's monitors take the processor now and then.
 	pairRounds = 7
+	// hideCacheScript makes disks look like those whose cache needs no flush.
+	hideCacheScript = `for disk; do echo 'write through' >"/sys/block/$(basename "$(realpath "$disk")")/queue/write_cache"; done`
 )
 
 // BenchmarkPair compares a pair with a single agent that runs on its active host, and so on the same machine and kernel.
@@ -58,9 +61,10 @@ func BenchmarkPair(b *testing.B) {
 		meters = append(meters, meter{side, func() float64 { return s.fio(b, side, work).rate }})
 	}
 	for _, disk := range []struct {
-		suffix string
-		delay  time.Duration
-	}{{"", diskDelay}, {undelayed, 0}} {
+		suffix    string
+		delay     time.Duration
+		hideCache bool
+	}{{"", diskDelay, false}, {undelayed, 0, false}, {noCache, diskDelay, true}} {
 		target := func(slot int) string {
 			if disk.delay == 0 {
 				return "linear " + rig.PairDiskAt(slot)
@@ -69,6 +73,10 @@ func BenchmarkPair(b *testing.B) {
 		}
 		require.NoError(b, errors.Join(rig.SetPairDisk(ctx, active, rig.PairDiskMiB, target(0)), rig.SetPairDisk(ctx, standby, rig.PairDiskMiB, target(0))))
 		rig.Sh(b, active, setSingleDisk, sectors, target(1))
+		if disk.hideCache {
+			rig.Sh(b, active, hideCacheScript, lab.DataDisk, rig.PairDisk, drbd.Device, "/dev/mapper/single")
+			rig.Sh(b, standby, hideCacheScript, lab.DataDisk, rig.PairDisk)
+		}
 		s.settle(b, s.Node1)
 		figures["pair_write_vs_single"+disk.suffix] = over(measureInTurns(pairRounds, "writes/s", meters), onPair, onSingle)
 		require.True(b, rig.Replication(ctx, active).InSync(), "each write must have gone to both hosts")
