@@ -161,9 +161,11 @@ func TestMetadata(t *testing.T) {
 // The lab's pair runs on an image without recommended packages, so what that image adds is all that a pair needs.
 func TestAPairsPackagesBringWhatItsLabHas(t *testing.T) {
 	agent := build(t, "1.2.3", "amd64")
+	versionBound := regexp.MustCompile(` \(.*?\)`)
 	depends := func(role string) []string {
 		file := strings.Replace(agent, name, "lunar-array-"+role, 1) + "deb"
-		return strings.Split(run(t, []string{"dpkg-deb", "--showformat=${Depends}", "--show"}, file), ", ")
+		list := run(t, []string{"dpkg-deb", "--showformat=${Depends}", "--show"}, file)
+		return strings.Split(versionBound.ReplaceAllString(list, ""), ", ")
 	}
 	recipe, err := os.ReadFile("../lab/guest/debian13/image.sh")
 	require.NoError(t, err)
