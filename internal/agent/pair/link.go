@@ -9,6 +9,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/lunar-csi/lunar/internal/agent/pair/drbd"
+	"github.com/lunar-csi/lunar/internal/base/atomicfile"
 	"github.com/lunar-csi/lunar/internal/host/hostexec"
 )
 
@@ -17,7 +18,7 @@ type Link struct{ Member }
 
 const (
 	linkRunningFile = "/run/array-agent-link"
-	// diskFailedFile remembers what DRBD cannot, which shows a device with neither disk nor peer as one that is down.
+	// diskFailedFile is needed since DRBD shows a device with neither disk nor peer as one that is down.
 	diskFailedFile = "/run/array-agent-disk-failed"
 )
 
@@ -28,8 +29,11 @@ func (Link) Start(ctx context.Context) error {
 }
 
 func (l Link) Monitor(ctx context.Context) (bool, error) {
-	if _, err := os.Stat(linkRunningFile); err != nil {
-		return false, ignoreAbsent(err)
+	switch _, err := os.Stat(linkRunningFile); {
+	case errors.Is(err, fs.ErrNotExist):
+		return false, nil
+	case err != nil:
+		return false, err
 	}
 	if err := l.tend(ctx); err != nil {
 		// A restart would mend none of this, and the next monitor tries again.
@@ -72,7 +76,7 @@ func noteDisk(disk drbd.Disk) error {
 	case disk == drbd.Diskless:
 		return os.WriteFile(diskFailedFile, nil, 0o600)
 	case disk.Attached():
-		return ignoreAbsent(os.Remove(diskFailedFile))
+		return atomicfile.Remove(diskFailedFile)
 	}
 	return nil
 }
@@ -82,11 +86,4 @@ func diskHasFailed() bool {
 	return err == nil
 }
 
-func (Link) Stop(context.Context) error { return ignoreAbsent(os.Remove(linkRunningFile)) }
-
-func ignoreAbsent(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
-}
+func (Link) Stop(context.Context) error { return atomicfile.Remove(linkRunningFile) }

@@ -74,7 +74,7 @@ func TestLinkCommand(t *testing.T) {
 		"connect":    {state("StandAlone", true, drbd.UpToDate, drbd.Outdated), state("StandAlone", false, drbd.Consistent, unknown)},
 		"disconnect": {state("Connected", false, drbd.Diskless, drbd.UpToDate), state("WFConnection", false, drbd.Diskless, unknown)},
 		"": {
-			{}, state("Connected", true, drbd.Diskless, drbd.UpToDate),
+			{}, state("Connected", true, drbd.Diskless, drbd.UpToDate), state("StandAlone", false, drbd.Diskless, unknown),
 			state("StandAlone", true, drbd.Diskless, unknown), state("WFConnection", false, drbd.UpToDate, unknown),
 			state("StandAlone", false, "Attaching", unknown), state("StandAlone", false, "Failed", unknown),
 		},

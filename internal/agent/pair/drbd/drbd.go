@@ -118,6 +118,9 @@ func Parse(text string) (State, error) {
 // WithMetadata returns the size of disk that a device of this size needs: a bit for each 4 KiB, and 36 KiB more.
 func WithMetadata(deviceBytes int64) int64 { return deviceBytes + deviceBytes>>15 + 36<<10 }
 
+// HasMetadata reports whether the disk of a device that is down has been prepared for DRBD.
+func HasMetadata(ctx context.Context) bool { return Admin(ctx, "get-gi") == nil }
+
 // Admin runs one of drbdadm's commands on the device.
 func Admin(ctx context.Context, command string, flags ...string) error {
 	_, err := hostexec.Run(ctx, "drbdadm", append(append([]string{command}, flags...), Resource)...)

@@ -117,7 +117,7 @@ func (h host) makeRoom(ctx context.Context, s settings) error {
 	}
 	if !h.diskIsBlank {
 		// An interrupted set-up may have written the metadata.
-		if drbd.Admin(ctx, "get-gi") == nil {
+		if drbd.HasMetadata(ctx) {
 			return nil
 		}
 		if err := checkBlank(ctx, h.printer, h.Disk); err != nil {

@@ -53,7 +53,7 @@ func (j Joiner) Join(ctx context.Context, p *report.Printer) error {
 // needsDisk reports whether a host of the cluster has a disk that only an invitation can bring in.
 func needsDisk(ctx context.Context, m pair.Member) bool {
 	state, _ := drbd.Read()
-	return enlisted(m.Config) && !state.Up() && drbd.Admin(ctx, "get-gi") != nil
+	return enlisted(m.Config) && !state.Up() && !drbd.HasMetadata(ctx)
 }
 
 func (j Joiner) accept(ctx context.Context, p *report.Printer, conn *tls.Conn) (member pair.Member, err error) {
